@@ -42,3 +42,9 @@ def pytest_collect_file(file_path, parent):
 def seeded(doctest_namespace):
     doctest_namespace.update(torch=torch, nflib=nflib)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def validating():
+    """Compiling, or importing zuko, switches off torch's argument validation for the whole process."""
+    torch.distributions.Distribution.set_default_validate_args(True)

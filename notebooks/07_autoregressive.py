@@ -402,7 +402,7 @@ course.slider(
 # Let us count. If the weight matrices have $N$ entries in all, a pass makes $N$ multiplications for each
 # point, masked zeros included. The loop makes $dN$. The sweep makes one for each weight that the masks
 # keep, which is about $N/2$ for large $d$, since a staircase fills about half of its matrix. By skipping the zeros,
-# *the slow direction does less arithmetic than the fast one.*
+# *the slow direction does less arithmetic than a plain pass.*
 #
 # This is how `nflib` inverts the layer. In the listing, `sweep` computes the parameters of each coordinate in
 # turn and hands them to `solve`, which is item 3 above. For speed it also takes the degrees in blocks, and
@@ -475,7 +475,7 @@ n, hidden, costs = 500, (128, 128), {}
 for dim in [2, 4, 8, 16, 32, 64, 128]:
     ours, points = MaskedAffine(dim, hidden), torch.randn(n, dim)
     theirs = library_copy(ours, dim, hidden)
-    fast = cost(theirs, points)
+    fast = cost(ours, points)
     loop, sweep = cost(ours.inverse, points), cost(theirs.inverse, points)
     costs[dim] = {"one pass": fast, "loop inverse": loop, "sweep inverse": sweep}
 
@@ -711,7 +711,7 @@ course.check("7.5", sweep_inverse)
 # units of degree at most `i`, all of which are stored by now. At `i = 0` both selections are empty, and an empty sum gives $a_1 = b_1 = 0$.
 #
 # The solution writes into `u` and `h` in place, for clarity. Autograd objects when a tensor that it has saved is overwritten,
-# so `nflib`'s sweep, which must let gradients through, grows its tensors with `torch.cat` instead.
+# so `nflib`'s sweep, which must let gradients through, makes a new tensor at each step instead.
 #
 # </details>
 

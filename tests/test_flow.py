@@ -186,9 +186,7 @@ def test_vmap_jacrev_and_double_backward(recipe):
 
 
 @pytest.mark.parametrize("recipe", ["realnvp", "iaf", "nsf"])
-def test_compiles_as_one_graph(recipe, monkeypatch):
-    # Compiling switches off torch's argument validation for good; monkeypatch puts it back.
-    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)
+def test_compiles_as_one_graph(recipe):
     torch.compiler.reset()
     flow = small_flow(recipe, context_dim=1, bounds=[(-9, 9), (None, 9), (None, None)])
     x, context = torch.randn(5, 3), torch.randn(5, 1)

@@ -280,9 +280,7 @@ def test_importing_zuko_switches_off_validation(zuko):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_validation_is_back_on_afterwards():
-    with pytest.raises(ValueError):
-        distributions.Normal(0.0, -1.0)
+def test_what_zuko_overwrites_is_back_afterwards():
     assert isinstance(vars(Distribution)["arg_constraints"], property)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .masked import MaskedMLP
+from .masked import MaskedMLP, join
 from .networks import as_columns, as_result, context_columns
 from .scalar import ScalarMap
 
@@ -19,6 +19,8 @@ class Autoregressive(nn.Module):
     ``forward`` is one pass of a masked network. ``inverse`` needs :math:`u_{<i}` before it can
     find :math:`u_i`, so it takes :math:`d` small steps. A ``hidden`` width below :math:`d - 1` leaves
     some coordinates blind to their nearest predecessors.
+
+    Maps ``(..., dim)``, with a context ``(..., context_dim)``, to the same shape and a log-det ``(...)``.
 
     >>> layer = nflib.Autoregressive(3, nflib.SplineMap(), hidden=(16,))
     >>> u, log_det = layer.inverse(torch.randn(10, 3))
@@ -42,8 +44,9 @@ class Autoregressive(nn.Module):
     def forward(self, u: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         columns = as_columns(u)
         params = self.conditioner(columns, context_columns(context, self.context_dim, u))
-        v, log_slope = self.scalar_map(columns, params)
-        return as_result(v, log_slope, u)
+        bands = columns.split([p.shape[1] for p in params]) if len(params) > 1 else [columns]
+        v, log_slope = zip(*map(self.scalar_map, bands, params), strict=True)
+        return as_result(join(v), join(log_slope), u)
 
     def inverse(self, v: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         coordinates, log_slopes = as_columns(v).unbind(), []

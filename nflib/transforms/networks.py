@@ -14,12 +14,12 @@ from torch import Tensor, nn
 def as_columns(points: Tensor) -> Tensor:
     """(..., d) to (d, n)."""
     rows = points if points.ndim == 2 else points.reshape(-1, points.shape[-1])
-    return rows.T.contiguous()
+    return rows.t().contiguous()
 
 
 def as_result(columns: Tensor, log_slopes: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     """Columns and their log-slopes, to the points and log-det of a transform applied to ``like``."""
-    rows, log_det = columns.T, log_slopes.sum(0)
+    rows, log_det = columns.t(), log_slopes.sum(0)
     if like.ndim == 2:  # even a reshape that changes nothing costs a step of the backward pass
         return rows, log_det
     return rows.reshape(like.shape), log_det.reshape(like.shape[:-1])

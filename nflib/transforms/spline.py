@@ -20,8 +20,10 @@ class SplineMap(ScalarMap):
     .. math:: \frac{v - y_0}{y_1 - y_0} = \frac{\xi a}{\xi a + (1 - \xi) b}, \qquad
         a = (1 - \xi) d_0 + \xi s, \quad b = (1 - \xi) s + \xi d_1.
 
-    The ``3 * bins - 1`` parameters are the base-2 logarithms of the bins' relative widths, of
+    The parameters are the base-2 logarithms of the bins' relative widths, of
     their relative heights, and of the slopes at the inner knots.
+
+    ``params`` has shape ``(3 * bins - 1, *u.shape)``, and both results are shaped like ``u``.
 
     >>> spline, params = nflib.SplineMap(bins=4), torch.randn(11)
     >>> v, log_slope = spline(torch.tensor(0.7), params)
@@ -29,8 +31,7 @@ class SplineMap(ScalarMap):
     0.7
     """
 
-    to_knots: Tensor
-    outer_slopes: Tensor
+    running_sum: Tensor
 
     def __init__(self, bins: int = 8, bound: float = 4.0) -> None:
         super().__init__()
@@ -38,58 +39,61 @@ class SplineMap(ScalarMap):
             raise ValueError(f"A spline needs bins >= 2 and a bound > 0, got {bins} and {bound}.")
         self.bins, self.bound = bins, bound
         self.n_params = 3 * bins - 1
-        # Knots are running sums of widths and heights, and slopes are copied: one fixed linear map,
-        # several times quicker than cumsum. The outer slopes are 1, to meet the tails smoothly.
-        running_sum, inner = torch.ones(bins + 1, bins).tril(-1), torch.eye(bins + 1)[:, 1:-1]
-        to_knots = torch.block_diag(running_sum, running_sum, inner)
-        outer_slopes = torch.zeros(len(to_knots), 1)
-        outer_slopes[[-bins - 1, -1]] = 1
-        self.register_buffer("to_knots", to_knots, persistent=False)
-        self.register_buffer("outer_slopes", outer_slopes, persistent=False)
+        # Takes the bins' sizes to the knots, several times quicker than cumsum.
+        running_sum = torch.ones(bins + 1, bins).tril(-1)
+        running_sum[0], running_sum[-1] = -1, 2  # out of reach, so that the edges lie in a bin
+        self.register_buffer("running_sum", running_sum, persistent=False)
 
     def forward(self, u: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        side = 2 * self.bound
-        x = (u + self.bound).clamp(0, side)  # from the box's corner; u - x carries the tails
-        xi, s, d0, d1, y0, y1 = self.find_bin(x / side, params, axis=0)
+        x = self.in_unit_box(u)
+        xi, s, d0, d1, y0, rise = self.find_bin(x, params, axis=0)
         height, log_slope = rational_quadratic(xi, s, d0, d1)
-        return (u - x).add(lerp(y0, y1, height), alpha=side), log_slope
+        return u.add(y0.addcmul(height, rise) - x, alpha=2 * self.bound), log_slope
 
     def inverse(self, v: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        side = 2 * self.bound
-        y = (v + self.bound).clamp(0, side)
-        t, s, d0, d1, x0, x1 = self.find_bin(y / side, params, axis=1)
+        y = self.in_unit_box(v)
+        t, s, d0, d1, x0, width = self.find_bin(y, params, axis=1)
         # The quadratic's root, arranged so that the discriminant is a sum of non-negative terms
         # and the denominator cannot cancel.
         q, st = lerp(d0, -d1, t), s * t
         root = (q * q).addcmul(st, s - st, value=4).sqrt()
         xi = st.add(root - q, alpha=0.5) / (s + root)
-        return (v - y).add(lerp(x0, x1, xi), alpha=side), -rational_quadratic(xi, s, d0, d1)[1]
+        u = v.add(x0.addcmul(xi, width) - y, alpha=2 * self.bound)
+        return u, -rational_quadratic(xi, s, d0, d1)[1]
 
-    def knots(self, params: Tensor) -> Tensor:
-        """Parameters (n_params, n) to x, y and slope (3, bins + 1, n); x and y run from 0, unscaled."""
-        positive = hardtanh(params, -MAX_EXPONENT, MAX_EXPONENT).exp2_()
-        return torch.addmm(self.outer_slopes, self.to_knots, positive).unflatten(0, (3, -1))
+    def in_unit_box(self, values: Tensor) -> Tensor:
+        """[-bound, bound] to [0, 1]. The tails go to the corners, which the spline leaves in place."""
+        return hardtanh(values / (2 * self.bound) + 0.5, 0, 1)
 
     def find_bin(self, position: Tensor, params: Tensor, axis: int) -> tuple[Tensor, ...]:
         """Locates positions in [0, 1] along x (axis 0) or y (axis 1).
 
-        Returns the relative position in the bin; s, d0 and d1; and the bin's ends on the other axis.
+        Returns the relative position in the bin; s, d0 and d1; and the bin's start and size on the
+        other axis. Sums over masks of zeros and ones pick these out quicker than an index would.
         """
-        n = position.numel()
-        knots = self.knots(params.reshape(self.n_params, n))
-        along = knots.detach()[axis]
-        left = (position.detach().flatten() * along[-1] >= along[1:-1]).sum(0, dtype=torch.int16)
+        exponents = hardtanh(params.contiguous(), -MAX_EXPONENT, MAX_EXPONENT)
+        log_sizes, log_slopes = exponents.split_with_sizes([2 * self.bins, self.bins - 1])
+        sizes = log_sizes.exp2().view(2, self.bins, *position.shape)  # the widths, and the heights
+        total = sizes.sum(1)
 
-        # Pick each point's left, right and last knot. Only these few are then scaled to [0, 1].
-        rows = torch.stack([left, left + 1, torch.full_like(left, self.bins)])
-        index = torch.arange(n, device=left.device).add(rows, alpha=n)
-        picked = knots.flatten(1).gather(1, index.flatten().expand(3, -1))
-        x0, x1, x_last, y0, y1, y_last, d0, d1, _ = picked.view(9, *position.shape).unbind()
-        width, rise = x1 - x0, y1 - y0
-        s = (rise * x_last) / (width * y_last)
-        if axis == 0:
-            return (position * x_last - x0) / width, s, d0, d1, y0 / y_last, y1 / y_last
-        return (position * y_last - y0) / rise, s, d0, d1, x0 / x_last, x1 / x_last
+        knots = self.running_sum @ sizes.detach()[axis].view(self.bins, position.numel())
+        knots = knots.view(self.bins + 1, *position.shape)
+        passed = (position.detach() * total.detach()[axis] - knots).sign_().relu_()
+        before, up_to = passed[1:], passed[:-1]  # masks over the bins
+        inside = up_to - before
+
+        starts, ends = (sizes * before).sum(1) / total, (sizes * up_to).sum(1) / total
+        start, size = starts.unbind(), (ends - starts).unbind()
+        # The outer knots have no parameter. Their sums are empty, so their slopes are 2^0 = 1.
+        d0, d1 = (log_slopes * inside[1:]).sum(0).exp2(), (log_slopes * inside[:-1]).sum(0).exp2()
+        relative = within_bin((position - start[axis]) / size[axis])
+        return relative, size[1] / size[0], d0, d1, start[1 - axis], size[1 - axis]
+
+
+def within_bin(relative: Tensor) -> Tensor:
+    """Rounding can put a point on a knot just outside its bin. Moves it in, and keeps its gradient."""
+    value = relative.detach()
+    return relative + (value.clamp(0, 1) - value)
 
 
 def rational_quadratic(xi: Tensor, s: Tensor, d0: Tensor, d1: Tensor) -> tuple[Tensor, Tensor]:

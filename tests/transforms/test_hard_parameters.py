@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn.functional import pad
 from torch.testing import assert_close
 
 import nflib
@@ -64,12 +65,35 @@ def test_spline_inverse_is_as_exact_as_its_slope_allows(bins, sd, seed):
     assert ((low - slack <= v) & (v <= high + slack)).all()
 
 
+def knots_of(params, bound):
+    widths, heights, slopes = (2 ** params.clamp(-5, 5)).split(8)
+    x, y = (bound * (2 * pad(k.cumsum(0), (1, 0)) / k.sum() - 1) for k in (widths, heights))
+    return x, y, pad(slopes, (1, 1), value=1)
+
+
+def test_spline_is_finite_within_a_rounding_of_the_knots_of_extreme_bins():
+    spline, steps = nflib.SplineMap(8), torch.arange(-8, 9) * torch.finfo().eps
+    for params in 10 * torch.randn(200, 23):
+        for move, knots in zip((spline, spline.inverse), knots_of(params, 4.0), strict=False):
+            near = (knots[:, None] + 2 * steps).requires_grad_()
+            moved, log_slope = move(near, params[:, None, None].expand(-1, *near.shape))
+            (slope,) = torch.autograd.grad(moved.sum(), near)
+            assert log_slope.isfinite().all() and slope.isfinite().all()
+
+
+def test_spline_has_its_own_slope_by_autograd_on_a_knot():
+    spline = nflib.SplineMap(8).double()
+    for params in torch.randn(50, 23, dtype=torch.float64):
+        x, _, slopes = knots_of(params, 4.0)
+        v, _ = spline(x.requires_grad_(), params[:, None].expand(-1, 9))
+        assert_close(torch.autograd.grad(v.sum(), x)[0], slopes)
+
+
 @pytest.mark.parametrize("bound", [3.0, 50.0])
 def test_spline_on_its_knots_and_bounds(bound):
     spline = nflib.SplineMap(8, bound)
     params = torch.randn(spline.n_params, 1).expand(-1, 9).clone().requires_grad_()
-    x, y, slopes = spline.knots(params.detach())[..., 0]
-    x, y = (bound * (2 * k / k[-1] - 1) for k in (x, y))
+    x, y, slopes = knots_of(params.detach()[:, 0], bound)
     v, log_slope = spline(x, params)
     assert_close(v, y, atol=1e-5 * bound, rtol=0)
     assert_close(log_slope, slopes.log(), atol=1e-3, rtol=0)

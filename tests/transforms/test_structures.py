@@ -14,12 +14,36 @@ def test_sweep_equals_d_passes_with_gradients(dim, hidden, context_dim):
     v, context = torch.randn(5, dim).double(), torch.randn(5, context_dim).double()
     expected = torch.zeros_like(v)
     for _ in range(dim):
-        shift, log_scale = layer.conditioner(expected.T, context.T).mT
+        shift, log_scale = torch.cat(layer.conditioner(expected.T, context.T), 1).mT
         expected = (v - shift) / log_scale.clamp(-3, 3).exp()
     u, _ = layer.inverse(v, context)
     assert_close(u, expected)
     weights = list(layer.parameters())
     assert_close(*(torch.autograd.grad(r.square().sum(), weights) for r in (u, expected)))
+
+
+@pytest.mark.parametrize("context_dim", [0, 2])
+@pytest.mark.parametrize(("dim", "hidden"), [(2, (64, 64)), (19, (7, 90)), (30, (100, 70))])
+def test_a_batch_cut_into_bands_equals_its_rows_taken_a_few_at_a_time(dim, hidden, context_dim):
+    layer = nflib.Autoregressive(dim, nflib.SplineMap(), hidden=hidden, context_dim=context_dim)
+    scramble(layer, 0.2).double()
+    n = 24_000 // dim + 4000
+    u, context = torch.randn(n, dim).double(), torch.randn(n, context_dim).double()
+    bands = [len(layer.conditioner(u[:rows].T, context[:rows].T)) for rows in (n, 200)]
+    assert bands[0] > 1 == bands[1]
+    whole = layer(u, context)
+    pieces = [torch.cat(p) for p in zip(*map(layer, u.split(200), context.split(200)), strict=True)]
+    assert_close(whole, pieces)
+    losses = (v.square().mean() + log_det.mean() for v, log_det in (whole, pieces))
+    assert_close(*(torch.autograd.grad(loss, list(layer.parameters())) for loss in losses))
+
+
+def test_a_layer_cut_into_bands_compiles_whole_for_any_batch_size():
+    layer = scramble(nflib.Autoregressive(8, nflib.AffineMap(), hidden=(128, 128)), 0.1)
+    compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
+    for rows in (10, 2500, 5000):
+        u = torch.randn(rows, 8)
+        assert_close(compiled(u), layer(u))
 
 
 def test_autoregressive_jacobian_fills_the_lower_triangle():

@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from torch import Tensor
 from torch.distributions import Distribution, Normal
+from torch.nn.functional import pad
 
 from ...flow import Flow
-from ...transforms.spline import SplineMap
+from ...transforms.spline import MAX_EXPONENT, SplineMap
 from ..plots import density_map, frame, panels
 from ..style import DATA, OTHER, TRUTH, WRONG, X, Z
 
@@ -21,7 +22,8 @@ def map_and_density(spline: SplineMap, params: Tensor) -> Figure:
     figure, (left, right) = panels(2, height=3.3, width_ratios=(2, 3))
     bound, x = spline.bound, torch.linspace(-5, 5, 600, dtype=params.dtype)
     z, log_slope = spline(x, params[:, None].expand(-1, len(x)))
-    sums = spline.knots(params[:, None])[:2, :, 0]
+    sizes = 2 ** params[: 2 * spline.bins].clamp(-MAX_EXPONENT, MAX_EXPONENT).view(2, -1)
+    sums = pad(sizes.cumsum(1), (1, 0))
     us, vs = bound * (2 * sums / sums[:, -1:] - 1)
     for u, v, width, height in torch.stack([us[:-1], vs[:-1], us.diff(), vs.diff()], 1).tolist():
         left.add_patch(Rectangle((u, v), width, height, color=OTHER, alpha=0.15, lw=0))
