@@ -37,6 +37,8 @@ sphinx:
       - sphinx.ext.autodoc
       - sphinx.ext.viewcode
       - sphinx-mathjax-offline
+    html_theme_options:
+      navbar_persistent: []  # or a second search box appears above the page
     autodoc_member_order: bysource
     autodoc_typehints: none
     myst_heading_anchors: 3

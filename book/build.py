@@ -41,7 +41,6 @@ def read_chapter(path: Path) -> nbformat.NotebookNode:
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = re.sub(r"\]\((\d\d_\w+)\.py", r"](\1.ipynb", cell.source)
-            cell.source = cell.source.replace("](../book/", "](../")
     note = nbformat.v4.new_markdown_cell(INSTALL_NOTE, metadata={"tags": ["remove-cell"]})
     notebook.cells.insert(1, note)  # in the download, but not on the page
     return notebook
@@ -91,9 +90,9 @@ def jupyter_book(folder: Path, *options: str) -> None:
     subprocess.run(command, check=True, env=os.environ | {"TQDM_DISABLE": "1"})
 
 
-def build(*options: str) -> None:
+def build() -> None:
     stage()
-    jupyter_book(STAGE, *options)
+    jupyter_book(STAGE)
 
 
 def empty_folder(folder: Path) -> None:

@@ -45,6 +45,8 @@ class StudentT(Base):
 
     .. math:: p_Z(z) \propto \prod_i \big(1 + z_i^2 / \nu\big)^{-(\nu + 1) / 2}
 
+    ``log_prob`` maps ``(..., d)`` to ``(...)``, and ``sample(shape)`` gives ``(*shape, d)``.
+
     >>> nflib.StudentT(1, df=1.0).log_prob(torch.zeros(1))  # the Cauchy density, 1 / pi
     tensor(-1.1447)
     """

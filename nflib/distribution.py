@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from .transforms.bounds import Bounds
-from .transforms.compose import leaves
 
 if TYPE_CHECKING:
     from .flow import Flow
@@ -27,8 +26,7 @@ class FlowDistribution(Distribution):
     @property
     def support(self) -> constraints.Constraint:
         """The box of the flow's ``bounds``, or else all of R^d."""
-        layers = leaves(self.flow.transform)
-        outermost = layers[0 if self.flow.parametrization == "reverse" else -1] if layers else None
+        outermost = next(iter(self.flow.layers_from_data()), None)
         if not isinstance(outermost, Bounds):
             return constraints.real_vector
         columns = [column_support(low, high) for low, high in outermost.limits.T.tolist()]

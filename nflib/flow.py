@@ -59,7 +59,9 @@ class Flow(nn.Module):
         self.dim: int = base.dim
         self.context_dim = check_layers(transform, self.dim)
         self.chunk = rows_a_chunk(transform, self.dim)
-        self.fitted_columns: dict[str, list[Any]] = {}  # of the DataFrames that a fit has seen
+        self.fitted_columns: dict[str, list[str]] = {}  # of the DataFrames that a fit has seen
+        self.register_state_dict_post_hook(save_columns)
+        self.register_load_state_dict_pre_hook(load_columns)
         # Carries the flow's dtype and device, to which every input is converted.
         like = next(transform.parameters(), next(base.buffers(), torch.empty(0)))
         self.register_buffer("anchor", like.new_empty(0), persistent=False)
@@ -112,6 +114,9 @@ class Flow(nn.Module):
         """This flow as a ``torch.distributions.Distribution``, batched like the context."""
         return FlowDistribution(self, self.check_context(context))
 
+    def layers_from_data(self) -> list[nn.Module]:
+        return leaves(self.transform)[:: 1 if self.parametrization == "reverse" else -1]
+
     def convert(self, values: Any, name: str, width: int | None) -> Tensor:
         require_order(values, name, self.fitted_columns.get(name, []))
         return as_points(values, name, width, self.anchor)
@@ -144,6 +149,15 @@ class Flow(nn.Module):
 
     def extra_repr(self) -> str:
         return f"parametrization={self.parametrization!r}"
+
+
+def save_columns(flow: Flow, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
+    """Names go in the state_dict's metadata, which torch.save keeps, so its values stay tensors."""
+    metadata["fitted_columns"] = dict(flow.fitted_columns)
+
+
+def load_columns(flow: Flow, state: Any, prefix: str, metadata: dict[str, Any], *_: Any) -> None:
+    flow.fitted_columns = dict(metadata.get("fitted_columns", flow.fitted_columns))
 
 
 def check_layers(transform: nn.Module, dim: int) -> int | None:

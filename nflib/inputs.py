@@ -49,9 +49,14 @@ def column_names(values: Any) -> list[Any]:
     return list(getattr(values, "columns", []))
 
 
-def require_order(values: Any, name: str, fitted: list[Any]) -> None:
+def column_labels(values: Any) -> list[str]:
+    """The names as plain text, which is all that torch.load will read back."""
+    return [str(name) for name in column_names(values)]
+
+
+def require_order(values: Any, name: str, fitted: list[str]) -> None:
     """Columns are taken by position, so a DataFrame must not have the fitted ones shuffled."""
-    names = column_names(values) if fitted else []
+    names = column_labels(values) if fitted else []
     if names != fitted and set(names) == set(fitted):
         raise ValueError(
             f"{name} has columns {names}, but the flow was fitted to {fitted}. Put them in that order."

@@ -1,7 +1,11 @@
 """The well-known flows, each a scalar map, a structure and a parametrization.
 
 From the data side inwards, every recipe is ``Bounds`` (if given), ``Standardize`` and ``Whiten``,
-which the fits set, and then the learnable layers. A new one is the standard normal density.
+which the fits set, and then the learnable layers. A new one without bounds is the standard normal.
+
+They share their arguments. ``layers`` counts the coupling or autoregressive layers, and ``hidden`` is
+the widths of each one's network: by default two of ``max(64, 2 * dim)``. ``context_dim`` makes the
+flow conditional. ``bounds`` has a ``(low, high)`` pair a column, with ``None`` for an open end.
 """
 
 from collections.abc import Sequence
@@ -34,6 +38,10 @@ def realnvp(
 ) -> Flow:
     r"""Affine coupling layers as :math:`g` (arXiv:1605.08803): one pass in either direction.
 
+    .. math:: v_A = u_A, \qquad v_B = u_B \odot e^{a(u_A)} + b(u_A)
+
+    Each layer is that map, from the data side. The flow takes points ``(..., dim)``.
+
     >>> nflib.realnvp(4, layers=2, hidden=(32, 32)).sample(10).shape
     torch.Size([10, 4])
     """
@@ -49,6 +57,11 @@ def maf(
     bounds: Limits | None = None,
 ) -> Flow:
     r"""Affine autoregressive layers as :math:`g` (arXiv:1705.07057): a density in one pass.
+
+    .. math:: v_i = u_i\, e^{a_i(u_{<i})} + b_i(u_{<i})
+
+    Each layer is that map, from the data side, and the order is reversed between layers.
+    The flow takes points ``(..., dim)``.
 
     >>> nflib.maf(3, context_dim=2).sample(7, context=torch.zeros(4, 2)).shape
     torch.Size([7, 4, 3])
@@ -66,7 +79,10 @@ def iaf(
 ) -> Flow:
     r"""Affine autoregressive layers as :math:`f` (arXiv:1606.04934): a sample in one pass.
 
-    In one dimension affine layers could give only a Gaussian, so there the layers are splines.
+    .. math:: v_i = u_i\, e^{a_i(u_{<i})} + b_i(u_{<i})
+
+    Each layer is that map, from the base side. In one dimension such layers could give only a
+    Gaussian, so there they are splines. The flow takes points ``(..., dim)``.
 
     >>> x, log_q = nflib.iaf(2, bounds=[(None, None), (0, None)]).rsample_and_log_prob(100)
     >>> bool((x[:, 1] > 0).all())
@@ -89,7 +105,10 @@ def nsf(
 ) -> Flow:
     r"""Spline layers (arXiv:1906.04032), autoregressive or coupling, as :math:`g` or :math:`f`.
 
-    As :math:`f` it ends in one affine autoregressive layer, which can reach beyond the splines' box.
+    .. math:: v_i = \tau\big(u_i;\, c_i(u_{<i})\big) \quad \text{or} \quad v_B = \tau\big(u_B;\, c(u_A)\big),
+
+    where :math:`\tau` is a :class:`SplineMap` with ``bins`` bins. As :math:`f` it ends in one affine
+    autoregressive layer, which can reach beyond the splines' box. The flow takes points ``(..., dim)``.
 
     >>> nflib.nsf(1).log_prob([0.0]).detach()
     tensor(-0.9189)

@@ -133,7 +133,7 @@ def pair(result: Any, names: str = "points, log_det") -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def require_transform(layer: nn.Module, dim: int) -> None:
+def require_contract(layer: nn.Module, dim: int) -> None:
     """``nflib.check_transform``, with its finding as the diagnosis."""
     try:
         check_transform(layer, dim)

@@ -2,38 +2,38 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..flow import Flow
 from ..transforms.bounds import Bounds
-from ..transforms.compose import leaves
+from ..transforms.compose import Stack
 from ..transforms.whiten import Standardize, Whiten
 
 
 class DataSide(NamedTuple):
-    """A recipe has all three, or the last two. A flow built by hand may have none."""
+    """A recipe has both scalings, and a flow built by hand may have neither."""
 
-    bounds: Bounds | None
+    bounds: Bounds | Stack  # without bounds, the empty stack: the identity
     standardize: Standardize | None
     whiten: Whiten | None
 
     def limits(self, like: Tensor) -> Tensor:
         """The (2, d) lower and upper bounds."""
-        if self.bounds is None:
-            return like.new_tensor([[-torch.inf], [torch.inf]]).expand(2, like.shape[-1])
-        return self.bounds.limits.to(like)
+        if isinstance(self.bounds, Bounds):
+            return self.bounds.limits.to(like)
+        return like.new_tensor([[-torch.inf], [torch.inf]]).expand(2, like.shape[-1])
 
 
 def data_side(flow: Flow) -> DataSide:
-    layers = leaves(flow.transform)[:: 1 if flow.parametrization == "reverse" else -1]
-    found = [
-        layers.pop(0) if layers and isinstance(layers[0], kind) else None
-        for kind in (Bounds, Standardize, Whiten)
-    ]
-    return DataSide(*found)  # type: ignore[arg-type]
+    layers = flow.layers_from_data()
+
+    def take(kind: type) -> Any:
+        return layers.pop(0) if layers and isinstance(layers[0], kind) else None
+
+    return DataSide(take(Bounds) or Stack(), take(Standardize), take(Whiten))
 
 
 def is_unscaled(flow: Flow) -> bool:
@@ -48,10 +48,9 @@ def is_new_recipe(flow: Flow) -> bool:
     """Whether it is unscaled and also untrained: bounds aside, it still has its base's density."""
     if not is_unscaled(flow):
         return False
-    bounds = data_side(flow).bounds
     with torch.no_grad():
         z = torch.linspace(-2, 2, 5 * flow.dim).reshape(-1, 5).T.to(flow.anchor)
-        x, log_det = (z, 0) if bounds is None else bounds(z)
+        x, log_det = data_side(flow).bounds(z)
         context = z.new_ones(flow.context_dim) if flow.context_dim else None
         change = flow.log_prob(x, context) + log_det - flow.base.log_prob(z)
     return bool(change.abs().max() < 1e-3)

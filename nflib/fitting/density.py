@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..flow import Flow
-from ..inputs import column_names, require_order
+from ..inputs import column_labels, require_order
 from . import table as tables
 from .anatomy import data_side, is_new_recipe, is_unscaled, restored_on_error
 from .gaussian_start import start_from_data
@@ -77,7 +77,7 @@ def fit_density(
     validation, sample = rows(order[:held]), rows(order[:MAX_START_ROWS])
     start(flow, sample, validation)
     for name, values in {"x": data, "context": context}.items():
-        flow.fitted_columns[name] = column_names(values) or flow.fitted_columns.get(name, [])
+        flow.fitted_columns[name] = column_labels(values) or flow.fitted_columns.get(name, [])
 
     extra = int(share * batch_size)
     batches = shuffled_batches(order[held:], batch_size - extra)

@@ -17,7 +17,7 @@ MIN_GAIN = 0.02  # nats a row, for a bend to be worth having
 def start_from_data(flow: Flow, x: Tensor, context: Tensor | None) -> None:
     bounds, standardize, whiten = data_side(flow)
     assert whiten is not None
-    x = x if bounds is None else bounds.inverse(x)[0]
+    x = bounds.inverse(x)[0]
     if context is not None and isinstance(flow.context_scaling, Standardize):
         set_standardize(flow.context_scaling, context.double(), x[:, :0].double())
     c = flow.prepare(context)

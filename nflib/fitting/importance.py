@@ -14,6 +14,8 @@ WORST_PARETO_K = 0.7
 def pareto_k(log_weights: Tensor) -> float:
     r"""The shape :math:`k` of a generalised Pareto distribution fitted to the largest weights.
 
+    .. math:: P(w - w_0 > t \mid w > w_0) = (1 + k t / \sigma)^{-1/k}
+
     The weights have finite variance for :math:`k < 0.5`, and estimates from them cannot be trusted
     above 0.7 (Vehtari et al., arXiv:1507.02646). ``log_weights`` has shape ``(n,)``, with n >= 25.
 

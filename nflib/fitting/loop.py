@@ -20,9 +20,7 @@ Callback = Callable[[Flow, History], bool | None]
 WARM_UP_STEPS = 20
 MAX_GRADIENT_NORM = 5.0
 MAX_FAILED_STEPS = 10
-AVERAGED_SHARE = (
-    0.1  # the running average of the weights spans about this share of the steps so far
-)
+AVERAGED_SHARE = 0.1  # of the steps so far, which the running average of the weights spans
 
 
 @dataclass

@@ -37,7 +37,7 @@ def synthetic_rows(flow: Flow, x: Tensor) -> Tensor:
     """Rows like x, shuffled. The pilot is fitted beyond the flow's bounds and bend."""
     bounds, standardize, _ = data_side(flow)
     assert standardize is not None
-    to_pilot = Stack(standardize) if bounds is None else Stack(Inverse(bounds), standardize)
+    to_pilot = Stack(Inverse(bounds), standardize)
     draws = pilot_draws(to_pilot(x)[0].double(), POOL).to(x)
     return to_pilot.inverse(draws[torch.randperm(len(draws))])[0]
 

@@ -103,7 +103,7 @@ def start_from_modes(flow: Flow, log_target: LogTarget, progress: bool) -> int:
     assert whiten is not None
 
     def unconstrained_target(u: Tensor) -> Tensor:
-        x, log_det = (u, 0.0) if bounds is None else bounds(u)
+        x, log_det = bounds(u)
         return log_target(x) + log_det
 
     modes = find_modes(unconstrained_target, flow.dim, flow.anchor)
@@ -120,8 +120,7 @@ def cover(flow: Flow, modes: Gaussians, progress: bool) -> None:
     bounds = data_side(flow).bounds
 
     def draw(n: int) -> Tensor:
-        u = modes.sample(n).to(flow.anchor)
-        return u if bounds is None else bounds(u)[0]
+        return bounds(modes.sample(n).to(flow.anchor))[0]
 
     fixed = draw(VALIDATION_DRAWS)
     history = train(

@@ -14,6 +14,8 @@ class AffineMap(ScalarMap):
     A network's output grows with its input, and its exponential would overflow on a far-out
     point, so :math:`a` is held within ``±max_log_scale`` (``None`` for no limit).
 
+    ``params`` has shape ``(2, *u.shape)``, and both results are shaped like ``u``.
+
     >>> shift_by_5 = torch.tensor([5.0, 0.0])
     >>> nflib.AffineMap()(torch.tensor(1.0), shift_by_5)
     (tensor(6.), tensor(0.))
@@ -43,6 +45,8 @@ class Affine(Elementwise):
     r"""A learnable shift and positive scale for each coordinate, :math:`v = u \odot s + b`.
 
     ``shift`` and ``scale`` are the starting values: a number, or one for each coordinate.
+
+    Maps ``(..., dim)`` to the same shape, with a log-det of shape ``(...)``.
 
     >>> layer = nflib.Affine(2, shift=[1.0, -1.0], scale=2.0)
     >>> layer(torch.ones(2))[0].tolist(), layer.scale.tolist()

@@ -16,6 +16,8 @@ Limits = Sequence[tuple[float | None, float | None]]
 class Exp(nn.Module):
     r"""Onto the positive numbers: :math:`v = e^u`, with :math:`\log|\det J| = \sum_i u_i`.
 
+    Maps ``(..., d)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> nflib.Exp()(torch.tensor([0.0, 1.0]))
     (tensor([1.0000, 2.7183]), tensor(1.))
     """
@@ -33,6 +35,8 @@ class Exp(nn.Module):
 
 class Sigmoid(nn.Module):
     r"""Onto (0, 1): :math:`v = \sigma(u)`, with slope :math:`\sigma(u)\,\sigma(-u)`.
+
+    Maps ``(..., d)`` to the same shape, with a log-det of shape ``(...)``.
 
     >>> nflib.Sigmoid()(torch.tensor([0.0]))
     (tensor([0.5000]), tensor(-1.3863))
@@ -59,6 +63,8 @@ class Bounds(nn.Module):
 
     A column becomes :math:`l + e^u`, :math:`h - e^u` or :math:`l + (h - l)\,\sigma(u)`, or stays
     as it is.
+
+    Maps ``(..., d)`` to the same shape, with a log-det of shape ``(...)``.
 
     >>> nflib.Bounds([(None, None), (0, None), (2, 4)])(torch.zeros(3))[0]
     tensor([0., 1., 3.])

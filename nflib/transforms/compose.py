@@ -16,6 +16,8 @@ class Stack(nn.Module):
 
     A stack can be indexed, sliced and iterated like a list.
 
+    Maps ``(..., d)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> stack = nflib.Stack(nflib.Affine(1, scale=2.0), nflib.Exp())
     >>> v, log_det = stack(torch.tensor([1.0]))
     >>> print(f"{v.item():.3f} {log_det.item():.3f}")  # e^2, and log 2 + 2
@@ -52,6 +54,8 @@ class Stack(nn.Module):
 
 class Inverse(nn.Module):
     r"""A transform with its two directions swapped, :math:`v = t^{-1}(u)`.
+
+    Maps ``(..., d)`` to the same shape, with a log-det of shape ``(...)``.
 
     >>> log = nflib.Inverse(nflib.Exp())
     >>> log(torch.tensor([1.0]))[0]

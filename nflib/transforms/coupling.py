@@ -20,6 +20,8 @@ class Coupling(nn.Module):
     ``(n, n_params, moved)``, or to that with the last two axes flattened. Start its last layer at
     zero, so that the coupling starts as the identity.
 
+    Maps ``(..., d)``, with a context ``(..., context_dim)``, to the same shape and a log-det ``(...)``.
+
     >>> layer = nflib.Coupling([True, False, False], nflib.AffineMap(), hidden=(16,))
     >>> v, log_det = layer(torch.randn(10, 3))
     >>> v.shape, log_det.shape

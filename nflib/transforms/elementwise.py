@@ -11,6 +11,8 @@ class Elementwise(nn.Module):
 
     .. math:: v_i = \tau(u_i; p_i), \qquad \log|\det J| = \sum_i \log \tau'(u_i; p_i)
 
+    Maps ``(..., dim)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> layer = nflib.Elementwise(3, nflib.MixtureMap(components=4))
     >>> v, log_det = layer(torch.randn(10, 3))
     >>> v.shape, log_det.shape

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 class Permutation(nn.Module):
     r"""Reorders the coordinates, :math:`v_i = u_{\pi(i)}`, which changes no volume.
 
+    Maps ``(..., d)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> nflib.Permutation([2, 0, 1])(torch.tensor([10.0, 11.0, 12.0]))
     (tensor([12., 10., 11.]), tensor(0.))
     """
@@ -33,7 +35,7 @@ class Permutation(nn.Module):
 
 def reorder(points: Tensor, order: Tensor) -> tuple[Tensor, Tensor]:
     # Along the first axis, whole coordinates are copied at once.
-    reordered = points.movedim(-1, 0).index_select(0, order).movedim(0, -1)
+    reordered = points.transpose(-1, 0).index_select(0, order).transpose(0, -1)
     return reordered, points.new_zeros(points.shape[:-1])
 
 
@@ -44,6 +46,8 @@ class LULinear(nn.Module):
 
     :math:`L` is lower triangular with a unit diagonal, :math:`U` upper triangular with a positive
     one. The layer starts as the identity; stack it with a :class:`Permutation` for :math:`PLU`.
+
+    Maps ``(..., dim)`` to the same shape, with a log-det of shape ``(...)``.
 
     >>> nflib.LULinear(2)(torch.tensor([1.0, 2.0]))[0].tolist()
     [1.0, 2.0]

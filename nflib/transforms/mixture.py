@@ -18,6 +18,8 @@ class MixtureMap(ScalarMap):
     found by bisection. Equal components would get equal gradients and never part, so the centres
     start spread over (-2, 2): zero parameters give a gentle S-curve here, not the identity.
 
+    ``params`` has shape ``(3 * components, *u.shape)``: weights, rates, then centres, all unconstrained.
+
     >>> layer = nflib.Elementwise(1, nflib.MixtureMap(components=4))
     >>> v, _ = layer(torch.tensor([0.7]))
     >>> round(layer.inverse(v)[0].item(), 4)

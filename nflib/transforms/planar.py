@@ -21,6 +21,8 @@ class Planar(nn.Module):
     The paper's :math:`m` is softplus minus 1. Ours is an ELU, which has :math:`m(0) = 0` and so
     stays finite at :math:`w = 0`. The inverse is found by bisection along :math:`w`.
 
+    Maps ``(..., dim)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> layer = nflib.Planar(2)
     >>> v, log_det = layer(torch.tensor([1.0, 2.0]))
     >>> layer.inverse(v)[0].detach().round(decimals=4)

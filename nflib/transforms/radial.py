@@ -15,6 +15,8 @@ class Radial(nn.Module):
     It is invertible when :math:`\alpha > 0` and :math:`\gamma = \alpha + \beta > 0`, so those two
     are learned, through a softplus. The inverse solves a quadratic for :math:`r`.
 
+    Maps ``(..., dim)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> layer = nflib.Radial(2)
     >>> v, log_det = layer(torch.tensor([1.0, 2.0]))
     >>> layer.inverse(v)[0].detach().round(decimals=4)

@@ -17,6 +17,8 @@ class Standardize(nn.Module):
     The map is linear within about :math:`1 / \kappa` of the centre and logarithmic beyond.
     ``centre``, ``scale`` and ``bend`` (:math:`\kappa`) are buffers, which start at the identity.
 
+    Maps ``(..., dim)`` to the same shape, with a log-det of shape ``(...)``.
+
     >>> nflib.Standardize(2)(torch.tensor([1.0, -2.0]))[0]
     tensor([ 1., -2.])
     """
@@ -56,6 +58,8 @@ class Whiten(nn.Module):
 
     ``mean``, ``slope`` (:math:`B`) and ``cholesky`` (:math:`L`) are buffers, which start at the
     identity.
+
+    Maps ``(..., dim)``, with a context ``(..., context_dim)``, to the same shape and a log-det ``(...)``.
 
     >>> layer = nflib.Whiten(1)
     >>> _ = layer.mean.fill_(10.0), layer.cholesky.fill_(2.0)

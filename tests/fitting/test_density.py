@@ -153,6 +153,20 @@ def test_shuffled_columns_are_refused():
     assert torch.equal(flow.log_prob(table()), flow.log_prob(table().to_numpy()))
 
 
+@pytest.mark.parametrize("names", [["a", "b", "c"], list(pd.date_range("2020", periods=3))])
+def test_a_reloaded_flow_refuses_shuffled_columns_too(names, tmp_path):
+    frame = table().set_axis(names, axis=1)
+    flow, again = fitted(frame, nflib.nsf(3), steps=1), nflib.nsf(3)
+    torch.save(flow.state_dict(), tmp_path / "flow.pt")
+    state = torch.load(tmp_path / "flow.pt")
+    assert all(map(torch.is_tensor, state.values()))
+    again = copy.deepcopy(again)  # the hooks must follow a copy
+    again.load_state_dict(state)
+    assert torch.equal(again.log_prob(frame), flow.log_prob(frame))
+    with pytest.raises(ValueError, match="Put them in that order"):
+        again.log_prob(frame[names[::-1]])
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

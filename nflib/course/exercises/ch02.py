@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.functional import jacobian
 from torch.distributions import Gamma, MultivariateNormal, Normal
 
-from ..checking import Mistake, compare, exercise, pair, require_transform
+from ..checking import Mistake, compare, exercise, pair, require_contract
 
 NEGATIVE = "A volume factor is never negative: take the absolute value of the determinant."
 DIAGONAL = "That uses the diagonal alone, but this Jacobian is not triangular."
@@ -86,7 +86,7 @@ def increasing(layer: nn.Module) -> None:
     v, _ = pair(layer(u.clone()))
     compare(v, u.exp() @ ones, mistakes, what="v", hint="Check the points that forward returns.")
     for dim in (3, 5):
-        require_transform(layer, dim)
+        require_contract(layer, dim)
 
 
 @exercise("2.5")

@@ -11,7 +11,7 @@ from torch.autograd.functional import jacobian
 from torch.distributions import Normal
 from torch.nn.functional import softplus
 
-from ..checking import Mistake, as_numbers, compare, exercise, pair, require_transform
+from ..checking import Mistake, as_numbers, compare, exercise, pair, require_contract
 
 Build = Callable[[int], Any]
 
@@ -60,7 +60,7 @@ def sign_of_the_log_det(answer: Build) -> None:
         raise Mistake("inverse is mended, but training calls forward, whose sign is still wrong.")
     if not as_numbers(forward).any():
         raise Mistake("A log-det of zero is right only for a map that keeps volume.")
-    require_transform(layer, 3)
+    require_contract(layer, 3)
 
 
 @exercise("11.2")
@@ -105,7 +105,7 @@ def coupling_in_any_dimension(answer: Build) -> None:
         if close(v.sort(-1).values, u.sort(-1).values):
             raise Mistake("The layer no longer moves any coordinate. Keep the scale and shift.")
     for dim in (4, 5):
-        require_transform(built(answer, dim), dim)
+        require_contract(built(answer, dim), dim)
 
 
 def why_no_round_trip(layer: Any, u: Tensor, v: Tensor, back: Tensor) -> str:
