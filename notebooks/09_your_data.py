@@ -651,8 +651,8 @@ if shipped:
 #
 # A flow's `state_dict` holds all its numbers, the fixed layers' included, but not its architecture. So save the
 # recipe's arguments beside it. Save the column names too, because **a flow takes columns by position**.
-# One fitted to a DataFrame remembers the names, and refuses a DataFrame that has them in another order. But the
-# names are not in the `state_dict`, so a reloaded flow cannot notice, and no flow can if it is given a bare array.
+# One fitted to a DataFrame remembers the names, and refuses a DataFrame that has them in another order, also after
+# reloading. But no flow can notice if it is given a bare array.
 
 # %%
 with tempfile.TemporaryDirectory() as folder:
@@ -672,17 +672,17 @@ print(f"test score before saving {before.mean():.6f}, after loading {after.mean(
 assert torch.allclose(before, after, rtol=0, atol=1e-10)
 
 # %% [markdown]
-# Selecting `saved["columns"]` put the new rows in the right order. Here is what each flow does with them reversed.
+# Selecting `saved["columns"]` put the new rows in the right order. Here is what happens with them reversed.
 
 # %%
-backwards, refusals = new_rows[others[::-1]], []
-for name, model in {"fitted": conditional, "reloaded": reloaded}.items():
+backwards, refused = new_rows[others[::-1]], []
+for name, rows in {"DataFrame": backwards, "bare array": backwards.to_numpy()}.items():
     try:
-        print(f"{name}: median log p = {model.log_prob(backwards, c_test).median():.2f}")
+        print(f"{name}: median log p = {reloaded.log_prob(rows, c_test).median():.2f}")
     except ValueError as error:
-        refusals.append(name)
+        refused.append(name)
         print(textwrap.fill(f"{name}: {error}", 80))
-assert refusals == ["fitted"] or len(others) == 1  # one column has only one order
+assert refused == ["DataFrame"] or len(others) == 1  # one column has only one order
 
 # %% [markdown]
 # ## Summary
