@@ -10,8 +10,10 @@ PEERS := $(if $(VENV),$(VENV)/has-peers)
 lab: $(READY)
 	$(BIN)jupyter lab --LabApp.app_settings_dir=.jupyter-settings notebooks
 
+# Small models gain little from a second thread, so each core takes a file of its own.
 test: $(READY)
-	$(BIN)pytest
+	OMP_NUM_THREADS=1 $(BIN)pytest -m "not browser" --numprocesses=auto --maxprocesses=4
+	$(BIN)pytest -m browser
 
 book: $(READY)
 	$(BIN)python book/build.py

@@ -1,33 +1,60 @@
 """Makes every cell of every text notebook a test, and gives the doctests their imports."""
 
+import os
+import runpy
+import tempfile
 from pathlib import Path
 
-import jupytext
 import matplotlib
+import nbformat
 import pytest
 import torch
 from nbval.plugin import IPyNbFile
 
 import nflib
 
-matplotlib.use("agg")  # tests open no windows
 NOTEBOOKS = Path(__file__).parent / "notebooks"
+BOOK = runpy.run_path(NOTEBOOKS.parent / "book" / "build.py")
+matplotlib.use("agg")  # tests open no windows
 
 
 class TextNotebook(IPyNbFile):
     """nbval reads only .ipynb, so it gets a converted copy while it collects the cells."""
 
     def collect(self):
-        source = self.path
-        self.path = self.config.cache.mkdir("notebooks") / f"{source.stem}.ipynb"
-        jupytext.write(jupytext.read(source), self.path)
-        try:
-            cells = list(super().collect())
-        finally:
-            self.path = source
-        for cell in cells:
+        source, self.version = self.path, BOOK["library_version"]()
+        self.chapter = BOOK["read_chapter"](source)
+        with tempfile.TemporaryDirectory() as folder:
+            self.path = Path(folder) / f"{source.stem}.ipynb"
+            nbformat.write(self.chapter, self.path)
+            try:
+                self.cells = list(super().collect())
+            finally:
+                self.path = source
+        for cell in self.cells:
             cell.path = source
-        return cells
+        return self.cells
+
+    def setup(self):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("TQDM_DISABLE", "1")  # as in the book
+            super().setup()
+
+    def teardown(self):
+        super().teardown()
+        outputs = [cell.test_outputs for cell in self.cells]
+        if "NFLIB_SEED" in os.environ or None in outputs:
+            return
+        code = [cell for cell in self.chapter.cells if cell.cell_type == "code"]
+        for cell, produced in zip(code, outputs, strict=True):
+            cell.outputs = nbformat.from_dict(produced)
+        if not any(output.output_type == "error" for cell in code for output in cell.outputs):
+            BOOK["keep_tested"](self.chapter, self.path.stem, self.version)
+
+
+def pytest_itemcollected(item):
+    if "browser" in getattr(item, "fixturenames", ()):
+        item.add_marker("browser")
 
 
 @pytest.hookimpl(wrapper=True)

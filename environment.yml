@@ -18,6 +18,7 @@ dependencies:
   - pandas
   - pillow
   - pytest
+  - pytest-xdist
   - ruff
   - scikit-learn
   - scipy

@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 STAGE = ROOT / "build" / "book"
 HTML = STAGE / "_build" / "html"
 CACHE = STAGE / "_build" / ".jupyter_cache"  # where Jupyter Book keeps executed notebooks
+TESTED = ROOT / "build" / "tested"  # where the tests leave each chapter's outputs
 INSTALL_NOTE = (
     "This chapter needs `nflib` and its course extra. In a clone of the course's repository, run "
     '`pip install ".[course]"`; the notebook then runs from any folder.'
@@ -56,22 +57,37 @@ def stage() -> None:
     (STAGE / "notebooks").mkdir()
     for path in chapters():
         nbformat.write(read_chapter(path), STAGE / "notebooks" / f"{path.stem}.ipynb")
-    forget_outputs_if_nflib_changed()
+    refresh_cache()
 
 
-def forget_outputs_if_nflib_changed() -> None:
-    """The execution cache watches only the notebooks' own code."""
+def library_version() -> str:
     sources = sorted([*(ROOT / "nflib").rglob("*.py"), *(ROOT / "book").glob("results/*")])
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    stamp = STAGE / "_build" / f"nflib-{digest[:16]}"
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
+
+
+def refresh_cache() -> None:
+    """Empties the cache if nflib changed, which it would not notice, and adds the tests' outputs."""
+    version = library_version()
+    stamp = STAGE / "_build" / f"nflib-{version}"
     if not stamp.exists():
         shutil.rmtree(STAGE / "_build", ignore_errors=True)
         stamp.mkdir(parents=True)
+    for path in sorted(TESTED.glob(f"*.{version}.ipynb")):
+        get_cache(CACHE).cache_notebook_file(path, check_validity=False, overwrite=True)
+        path.unlink()
+
+
+def keep_tested(notebook: nbformat.NotebookNode, name: str, version: str) -> None:
+    """Keeps a chapter that the tests have run, so that the book need not run it again."""
+    TESTED.mkdir(parents=True, exist_ok=True)
+    for old in TESTED.glob(f"{name}.*"):
+        old.unlink()
+    nbformat.write(notebook, TESTED / f"{name}.{version}.ipynb")
 
 
 def with_outputs(notebook: nbformat.NotebookNode, name: str) -> nbformat.NotebookNode:
     """The executed notebook. It shares the book's cache, and runs only if it is not there."""
-    forget_outputs_if_nflib_changed()
+    refresh_cache()
     cache = get_cache(CACHE)
     try:
         return cache.merge_match_into_notebook(notebook)[1]

@@ -60,6 +60,15 @@ def test_chapter(site, visit, chapter):
         download = page.request.get(page.url.rpartition("/")[0] + "/" + link)
         assert link.endswith(".ipynb")
         nbformat.validate(json.loads(download.body()))
+        assert "pip install" in download.text()
+
+
+@pytest.mark.parametrize("name", MANUAL + [f"notebooks/{chapter}" for chapter in CHAPTERS])
+def test_page_is_light_and_fits_a_phone(site, visit, name):
+    assert (site / f"{name}.html").stat().st_size < 3e6  # its figures are inside it
+    with visit(site, f"{name}.html", viewport={"width": 360, "height": 740}) as page:
+        assert_maths_is_typeset(page)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 @pytest.mark.parametrize("name", MANUAL)

@@ -223,3 +223,8 @@ assert state() == before
 assert not {"nflib.course", "matplotlib", "pandas", "scipy", "torchdiffeq"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("name", nflib.__all__)
+def test_every_public_name_has_an_example_for_the_doctests(name):
+    assert ">>> " in getattr(nflib, name).__doc__

@@ -1,5 +1,6 @@
 """The handouts, the decks and the PDF's preparation. `make pdf` itself needs TeX, and is not run."""
 
+import copy
 import importlib
 import re
 import subprocess
@@ -10,7 +11,7 @@ import jupytext
 import nbclient
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from playwright.sync_api import expect
 
 with pytest.MonkeyPatch.context() as patch:
@@ -81,13 +82,28 @@ def test_a_handout_runs(handout_folder):
     assert "Exercise 3.1: not attempted" in printed
 
 
-def test_a_notebook_runs_only_once(monkeypatch, tmp_path):
-    monkeypatch.setattr(build, "STAGE", tmp_path)
-    monkeypatch.setattr(build, "CACHE", tmp_path / "cache")
+@pytest.fixture
+def random_notebook(monkeypatch, tmp_path):
+    for name in ("STAGE", "CACHE", "TESTED"):
+        monkeypatch.setattr(build, name, tmp_path / name)
     notebook = build.read_chapter(build.chapters()[0])
     notebook.cells = [new_code_cell("import uuid; print(uuid.uuid4())")]
-    first, second = (build.with_outputs(notebook, "random").cells[0].outputs for _ in range(2))
+    return notebook
+
+
+def test_a_notebook_runs_only_once(random_notebook):
+    first, second = (build.with_outputs(random_notebook, "a").cells[0].outputs for _ in range(2))
     assert first and first == second
+
+
+@pytest.mark.parametrize("change", ["nothing", "library", "cell"])
+def test_outputs_from_the_tests_are_used_only_while_they_are_current(random_notebook, change):
+    tested = copy.deepcopy(random_notebook)
+    tested.cells[0].outputs = [new_output("stream", text="from the tests")]
+    build.keep_tested(tested, "a", "older" if change == "library" else build.library_version())
+    random_notebook.cells[0].source += "; pass" * (change == "cell")
+    text = build.with_outputs(random_notebook, "a").cells[0].outputs[0].text
+    assert (text == "from the tests") == (change == "nothing")
 
 
 @pytest.mark.parametrize("chapter", slides.PART_ONE, ids=lambda path: path.stem)
