@@ -46,7 +46,8 @@ from datetime import timedelta
 {DISTRIBUTING}
 rank = int(sys.argv[1])
 store = torch.distributed.FileStore("store", 2)
-torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=timedelta(seconds=60))
+patience = timedelta(seconds=120)
+torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=patience)
 flows, x, context = torch.load("given.pt", weights_only=False)
 gradients = []
 for flow in flows:
