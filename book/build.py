@@ -42,6 +42,9 @@ def read_chapter(path: Path) -> nbformat.NotebookNode:
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = re.sub(r"\]\((\d\d_\w+)\.py", r"](\1.ipynb", cell.source)
+        elif "solution" in cell.metadata.get("tags", []):  # its output is an answer too
+            cell.metadata["tags"] = ["solution", "hide-cell"]
+            cell.metadata["mystnb"] = {"code_prompt_show": "Show the solution's code"}
     note = nbformat.v4.new_markdown_cell(INSTALL_NOTE, metadata={"tags": ["remove-cell"]})
     notebook.cells.insert(1, note)  # in the download, but not on the page
     return notebook

@@ -76,14 +76,13 @@ class Flow(nn.Module):
 
     def log_prob(self, x: Any, context: Any = None) -> Tensor:
         """log p_X(x), shaped ``(...)``: -inf where x is infinite or out of bounds, NaN for NaN."""
+        return self.apply_to_rows(self.score_rows, x, "x", self.prepare(context))[0]
 
-        def density(x: Tensor, context: Tensor | None) -> tuple[Tensor]:
-            # Non-finite rows go through as zeros, so that they spoil no other row's gradient.
-            z, log_det = self.g(x.nan_to_num(0, 0, 0), context)
-            size = x.detach().abs().amax(-1)
-            return (torch.where(size < torch.inf, self.base.log_prob(z) + log_det, -size),)
-
-        return self.apply_to_rows(density, x, "x", self.prepare(context))[0]
+    def score_rows(self, x: Tensor, context: Tensor | None) -> tuple[Tensor]:
+        # Non-finite rows go through as zeros, so that they spoil no other row's gradient.
+        z, log_det = self.g(x.nan_to_num(0, 0, 0), context)
+        size = x.detach().abs().amax(-1)
+        return (torch.where(size < torch.inf, self.base.log_prob(z) + log_det, -size),)
 
     def forward(self, x: Any, context: Any = None) -> Tensor:
         """``log_prob``, for tools that call the module itself (DDP, compile, torch.func)."""

@@ -51,10 +51,13 @@ def slider(
         picture = render(figure, FRAME_DPI)
         frames.append(image_tag(picture, FRAME_DPI, alt, f'data-value="{name}"', hidden=k != start))
     control = (
-        '<label style="display:flex;gap:.7em;align-items:center;justify-content:center;margin:.4em">'
-        f'{html.escape(label)} <input type="range" min="0" max="{len(values) - 1}" value="{start}" '
-        f'autocomplete="off" style="width:45%" oninput="{ON_INPUT}">'
-        f'<output style="min-width:4em">{names[start]}</output></label>'
+        '<label style="display:flex;flex-wrap:wrap;gap:.2em .7em;align-items:center;'
+        f'justify-content:center;margin:.4em">{html.escape(label)} <input type="range" min="0" '
+        f'max="{len(values) - 1}" value="{start}" autocomplete="off" oninput="{ON_INPUT}" '
+        'style="flex:1 1 9em;max-width:22em">'
+        # A fixed width, or the track would move under the pointer.
+        f'<output style="width:{max(map(len, names)) + 1}ch;white-space:nowrap">{names[start]}</output>'
+        "</label>"
     )
     publish(f'<div class="nf-slider">{"".join(frames)}{control}</div>', still, alt)
 

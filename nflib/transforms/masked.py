@@ -39,9 +39,8 @@ class MaskedDense(Dense):
     def bands(self, h: Tensor) -> list[Tensor]:
         """W h + b in bands of consecutive units, each skipping the zeros to the right of its stairs."""
         weight = self.weight * self.mask
-        count = min(
-            MAX_BANDS, len(self.counts), weight.numel() * h.shape[1] // MULTIPLICATIONS_A_BAND
-        )
+        affordable = weight.numel() * h.shape[1] // MULTIPLICATIONS_A_BAND
+        count = min(min(MAX_BANDS, len(self.counts)), affordable)  # torch 2.6 compiles pairs only
         if count <= 1:
             return [torch.addmm(self.bias, weight, h)]
         weights, biases = (self.by_copy(rows).chunk(count, 1) for rows in (weight, self.bias))

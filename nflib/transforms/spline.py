@@ -7,7 +7,7 @@ from torch.nn.functional import hardtanh
 from .scalar import ScalarMap
 
 # Widths, heights and slopes are 2^p with |p| at most this. A wider range would make one layer more
-# flexible, at the price of bins too thin or too flat for float32 to invert.
+# flexible, but float32 already inverts poorly where a very low bin lies between steep knots.
 MAX_EXPONENT = 5.0
 
 
