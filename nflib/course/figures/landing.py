@@ -11,7 +11,7 @@ from ..style import X, Z
 
 LAYERS = 6
 DEPTHS = [k / 2 for k in range(2 * LAYERS + 1)]
-BOX = (-3.2, 3.2, -3.2, 3.2)
+BOX = (-2.8, 2.8, -2.8, 2.8)
 
 
 def fit_moons() -> Flow:
@@ -31,10 +31,10 @@ def part_way(flow: Flow, depth: float) -> Figure:
             )
         return points
 
-    z = torch.randn(2500, 2, generator=torch.Generator().manual_seed(0))
+    z = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
     figure, (left, right) = panels(2, height=3.9, layout="compressed")
-    warped_grid(left, lambda points: points, reach=2, lines=11, colour="0.75")
-    scatter(left, z, BOX, title="Base: a standard Gaussian", labels="z", colour=Z, zorder=3)
-    warped_grid(right, warp, reach=2, lines=11, colour="0.75")
-    scatter(right, warp(z), BOX, title="After the flow's layers", colour=X, zorder=3)
+    scatter(left, z, BOX, title="Base: a standard Gaussian", labels="z", colour=Z, alpha=0.7)
+    scatter(right, warp(z), BOX, title="After the flow's layers", colour=X, size=6)
+    for ax, bend in [(left, lambda points: points), (right, warp)]:
+        warped_grid(ax, bend, reach=1.5, lines=7, colour="0.35")
     return figure
