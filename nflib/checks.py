@@ -15,7 +15,7 @@ def check_transform(
 
     In both directions it checks shapes, finite values and gradients, the round trip, and
     ``log_det`` against :math:`\log|\det J|` from autograd. It works on a float64 copy, at standard
-    normal points: first as given, then with noise on the parameters, because a layer that starts
+    normal points ``(n, dim)``: first as given, then with noise on the parameters, because a layer that starts
     at the identity hides most mistakes. Raise ``tolerance`` only for a layer that is approximate
     by design, such as an ODE solver.
 

@@ -33,6 +33,11 @@ class Flow(nn.Module):
     tensor([-0.9189,    -inf])
     >>> lognormal.sample(5).shape
     torch.Size([5, 1])
+    >>> x, log_p = lognormal.rsample_and_log_prob(5)
+    >>> torch.allclose(log_p, lognormal.distribution().log_prob(x), atol=1e-5)
+    True
+    >>> lognormal.to_base([1.0])[0], lognormal.to_data([0.0])[0]
+    (tensor([0.]), tensor([1.]))
     """
 
     anchor: Tensor
@@ -75,7 +80,7 @@ class Flow(nn.Module):
         return step(z, context)
 
     def log_prob(self, x: Any, context: Any = None) -> Tensor:
-        """log p_X(x), shaped ``(...)``: -inf where x is infinite or out of bounds, NaN for NaN."""
+        r""":math:`\log p_X(x)`, shaped ``(...)``: -inf where x is infinite or out of bounds, NaN for NaN."""
         return self.apply_to_rows(self.score_rows, x, "x", self.prepare(context))[0]
 
     def score_rows(self, x: Tensor, context: Tensor | None) -> tuple[Tensor]:
@@ -102,11 +107,11 @@ class Flow(nn.Module):
         return self.apply_to_rows(self.f, self.draw_base(shape, context), "z", context)[0]
 
     def to_base(self, x: Any, context: Any = None) -> tuple[Tensor, ...]:
-        """z = g(x), and the log-det of g at x."""
+        r""":math:`z = g(x)`, shaped ``(..., d)``, and :math:`\log|\det J_g(x)|`, shaped ``(...)``."""
         return self.apply_to_rows(self.g, x, "x", self.prepare(context))
 
     def to_data(self, z: Any, context: Any = None) -> tuple[Tensor, ...]:
-        """x = f(z), and the log-det of f at z."""
+        r""":math:`x = f(z)`, shaped ``(..., d)``, and :math:`\log|\det J_f(z)|`, shaped ``(...)``."""
         return self.apply_to_rows(self.f, z, "z", self.prepare(context))
 
     def distribution(self, context: Any = None) -> FlowDistribution:

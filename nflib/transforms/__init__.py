@@ -1,7 +1,6 @@
-"""Invertible layers, a file a family.
+"""A transform, or layer, is any ``nn.Module`` with these two methods.
 
-A transform is any ``nn.Module`` with these two methods, where ``log_det`` is
-``log|det J|`` of the map just applied::
+``log_det`` is ``log|det J|`` of the map just applied::
 
     t(u, context=None)         -> (v, log_det)      # (..., d) -> (..., d), (...)
     t.inverse(v, context=None) -> (u, log_det)
