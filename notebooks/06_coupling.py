@@ -30,6 +30,7 @@
 
 # %%
 import math
+from copy import deepcopy
 
 import torch
 from torch import distributions, nn
@@ -51,10 +52,10 @@ course.setup()
 # v_1 = u_1, \qquad v_2 = u_2 \, e^{a(u_1)} + b(u_1).
 # $$
 #
-# The exponential keeps the scale positive. For the picture we take a shift $b(u_1) = s \sin 2u_1$
-# and a log-scale $a(u_1) = \tfrac12 s \cos 1.5 u_1$, with a strength $s$ that you can vary.
+# The exponential keeps the scale positive. For the picture we take a shift $b(u_1) = \sin 2u_1$
+# and a log-scale $a(u_1) = \tfrac12 \cos 1.5 u_1$, both multiplied by a strength that you can vary.
 #
-# > **Predict.** Neither $a$ nor $b$ is invertible. Will the grid fold over itself when $s$ is large?
+# > **Predict.** Neither $a$ nor $b$ is invertible. Will the grid fold over itself at a large strength?
 
 
 # %%
@@ -65,17 +66,18 @@ def bend(u, strength):
     return torch.stack([u1, u2 * log_scale.exp() + shift], -1)
 
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
     lambda strength: figures.bent_grid(lambda u: bend(u, strength)),
     torch.linspace(0, 1.5, 7),
-    label="strength s",
+    label="strength",
     start=4,
-    alt="A square grid and its image under a coupling layer. Horizontal lines become "
+    alt="A grid and its image under a coupling layer. Horizontal lines become "
     "waves that never cross, and vertical lines stay straight and in place.",
 )
 
 # %% [markdown]
-# It never folds. Follow the dotted line: each vertical line slides and stretches *along itself*, so
+# It never folds. Follow the black dots: each vertical line slides and stretches *along itself*, so
 # two points on different lines cannot meet, and two on the same line keep their order. To undo the
 # map, read off which line you are on, and undo that line's shift and stretch.
 #
@@ -85,7 +87,10 @@ course.slider(
 # coupling layer** is
 #
 # $$
-# v_A = u_A, \qquad v_B = u_B \odot e^{a(u_A)} + b(u_A),
+# \begin{gathered}
+# v_A = u_A, \\
+# v_B = u_B \odot e^{a(u_A)} + b(u_A),
+# \end{gathered}
 # $$
 #
 # where $a$ and $b$ return one number for each moved coordinate, and the product $\odot$ and the
@@ -95,7 +100,10 @@ course.slider(
 # same $a$ and $b$ that the layer used, and solve for the rest:
 #
 # $$
-# u_A = v_A, \qquad u_B = \big(v_B - b(v_A)\big) \odot e^{-a(v_A)}.
+# \begin{gathered}
+# u_A = v_A, \\
+# u_B = \big(v_B - b(v_A)\big) \odot e^{-a(v_A)}.
+# \end{gathered}
 # $$
 #
 # Both directions *evaluate* $a$ and $b$, once. Neither inverts them.
@@ -106,16 +114,18 @@ course.slider(
 # but within $B$ only on its own input, with $\partial v_i / \partial u_i = e^{a_i}$. Hence
 #
 # $$
-# J =
+# \begin{aligned}
+# J &=
 # \begin{pmatrix}
 # \partial v_A / \partial u_A & \partial v_A / \partial u_B \\
 # \partial v_B / \partial u_A & \partial v_B / \partial u_B
-# \end{pmatrix}
-# =
+# \end{pmatrix} \\
+# &=
 # \begin{pmatrix}
 # I & 0 \\
 # \partial v_B / \partial u_A & \operatorname{diag}(e^{a})
 # \end{pmatrix}.
+# \end{aligned}
 # $$
 #
 # This matrix is triangular, so its determinant is the product of its diagonal
@@ -137,12 +147,12 @@ class AffineCoupling(nn.Module):
         self.n_kept, self.network = n_kept, network
 
     def forward(self, u, context=None):
-        kept, moved = u.tensor_split([self.n_kept], -1)
-        b, a = self.network(kept).chunk(2, -1)
+        kept, moved = u[..., : self.n_kept], u[..., self.n_kept :]
+        b, a = self.network(kept).chunk(2, -1)  # two halves: shifts, then log-scales
         return torch.cat([kept, moved * a.exp() + b], -1), a.sum(-1)
 
     def inverse(self, v, context=None):
-        kept, moved = v.tensor_split([self.n_kept], -1)
+        kept, moved = v[..., : self.n_kept], v[..., self.n_kept :]
         b, a = self.network(kept).chunk(2, -1)
         return torch.cat([kept, (moved - b) * (-a).exp()], -1), -a.sum(-1)
 
@@ -190,17 +200,20 @@ course.show(
 # The argument hardly used the form $u e^a + b$. It rested on three separate things, and many flows
 # are just a choice of each.
 #
-# | Part | Its job | What it must satisfy | So far |
-# |---|---|---|---|
-# | **scalar map** $\tau(u_i; h_i)$ | moves one number, given parameters $h_i$ | invertible in $u_i$, with slope $\tau' > 0$, for every $h_i$ | affine, $h_i = (b_i, a_i)$ |
-# | **conditioner** $c$ | computes the parameters | differentiable, so that we can train it | a small network |
-# | **structure** | says which coordinates the conditioner sees | keeps $J$ triangular | coupling: $h = c(u_A)$ |
+# - The **scalar map** $\tau(u_i; h_i)$ moves one number, given parameters $h_i$. It must be invertible in
+#   $u_i$, with slope $\tau' > 0$, for every $h_i$. Ours is affine, with $h_i = (b_i, a_i)$.
+# - The **conditioner** $c$ computes the parameters. It need only be differentiable, so that we can
+#   train it. Ours is a small network.
+# - The **structure** says which coordinates the conditioner sees, and must keep $J$ triangular. Ours
+#   is coupling: $h = c(u_A)$.
 #
 # With any scalar map, the diagonal of $J$ holds ones and slopes, so
 #
 # $$
-# v_i = \tau(u_i; h_i) \ \text{ for } i \in B, \qquad
+# \begin{gathered}
+# v_i = \tau(u_i; h_i) \ \text{ for } i \in B, \\
 # \log\lvert\det J\rvert = \sum_{i \in B} \log \tau'(u_i; h_i).
+# \end{gathered}
 # $$
 #
 # [Chapter 7](07_autoregressive.py) changes the structure, and [chapter 8](08_splines.py) the scalar
@@ -216,11 +229,9 @@ layer = nflib.Coupling(first_half, affine, conditioner=network)
 print(f"by hand: {log_det:.6f}   nflib: {layer(u)[1]:.6f}")
 assert torch.allclose(layer(u)[0], v) and torch.allclose(layer(u)[1], log_det)
 nflib.check_transform(layer, dim=6)
-course.listing(nflib.AffineMap)
 
 # %% [markdown]
-# These are our formulas (`addcmul` adds a product, and `hardtanh` clamps), and the library adds two
-# precautions. A network's output can be huge at a far-out point, where $e^a$
+# The library adds two precautions. A network's output can be huge at a far-out point, where $e^a$
 # would overflow, so `AffineMap` holds $a$ within $\pm 3$; our `None` lifted that limit. And if you
 # give `hidden=` widths in place of a conditioner, `Coupling` builds a network whose last layer is
 # zero. Then $a = b = 0$, and even a deep stack starts its training as the identity.
@@ -255,6 +266,8 @@ jacobians = {name: stack_jacobian(*map(coupling, m)) for name, m in masks.items(
 zeros = [int((matrix == 0).sum()) for matrix in jacobians.values()]
 print("zeros among the 36 entries:", zeros)
 assert zeros == [21, 6, 0]
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.patterns(jacobians),
     "Three Jacobians. Repeating one mask gives the pattern of a single layer. Two "
@@ -263,8 +276,8 @@ course.show(
 
 # %% [markdown]
 # White entries are zeros, and repeating a mask fills in none of them. Two alternating layers move every
-# coordinate. But the second half is moved only by the first layer, whose conditioner sees nothing of that
-# half, so its members still cannot influence one another. The third layer completes the job.
+# coordinate, but $u_4$ still cannot influence $v_5$: coordinate 5 is moved only by the first layer, which
+# reads just $u_1$ to $u_3$. A third layer completes the job.
 # The stack's Jacobian is not triangular, and need not be:
 # we add up the layers' log-dets and never form it.
 #
@@ -272,12 +285,12 @@ course.show(
 #
 # A repeated mask raises no error, and its loss goes down. To see the damage we need a **target**
 # $p$ whose density we know. Ours has three well-separated Gaussian modes, with 40%, 20% and 40% of
-# the mass. We write $q$ for the flow's density $p_X$, and estimate both divergences of Part I:
+# the mass. We write $q$ for the flow's density $p_X$, and estimate the forward KL and the reverse KL of Part I:
 #
 # $$
 # \begin{aligned}
-# \text{forward:}\quad \mathrm{KL}(p \,\|\, q) &= \mathbb{E}_{x \sim p}\big[\log p(x) - \log q(x)\big], \\
-# \text{reverse:}\quad \mathrm{KL}(q \,\|\, p) &= \mathbb{E}_{x \sim q}\big[\log q(x) - \log p(x)\big].
+# \mathrm{KL}(p \,\|\, q) &= \mathbb{E}_{x \sim p}\big[\log p(x) - \log q(x)\big], \\
+# \mathrm{KL}(q \,\|\, p) &= \mathbb{E}_{x \sim q}\big[\log q(x) - \log p(x)\big].
 # \end{aligned}
 # $$
 
@@ -286,6 +299,7 @@ weights = torch.tensor([0.4, 0.2, 0.4])
 centres, width = torch.tensor([[-3.0, -2.5], [0.0, 0.8], [3.5, -1.0]]), 0.4
 target = distributions.MixtureSameFamily(
     distributions.Categorical(weights),
+    # Independent joins each mode's two normals into one density on the plane.
     distributions.Independent(distributions.Normal(centres, width), 1),
 )
 
@@ -302,19 +316,17 @@ def reverse_kl(flow, n=256):
 
 # %% [markdown]
 # Minimising the forward KL is maximum likelihood, since the term $\log p(x)$ does not depend on the
-# flow. Our loop has two common safeguards: it lowers the learning rate as it goes, and it **clips** the
-# gradient, shortening it whenever its norm exceeds 5. It also keeps a few copies of the flow for a later figure.
+# flow. Our loop has two common safeguards: a **schedule** lowers the learning rate to zero along half a
+# cosine wave, and the gradient is **clipped**, or shortened whenever its norm exceeds 5.
+
 
 # %%
-from copy import deepcopy
-
-
 def train(masks, loss, steps=500):
     stack = nflib.Stack(*map(coupling, masks))
     flow = nflib.Flow(nflib.StandardNormal(2), stack, parametrization="reverse")
     optimizer = torch.optim.Adam(flow.parameters(), lr=5e-3)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    snapshots = {0: deepcopy(flow)}
+    snapshots = {0: deepcopy(flow)}  # copies, for a later figure
     for step in range(1, steps + 1):
         optimizer.zero_grad()
         loss(flow).backward()
@@ -330,9 +342,11 @@ def train(masks, loss, steps=500):
 alternating = [[True, False], [False, True]] * 3
 stuck, _ = train([[True, False]] * 6, forward_kl)
 covering, covering_snapshots = train(alternating, forward_kl)
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 models = {"target": target, "same mask": stuck, "alternating masks": covering}
 course.show(
-    figures.draws(models, centres),
+    figures.draws(models, centres, wrong=stuck),
     "Draws from a target with three modes and from two flows. With one repeated mask "
     "the draws stay near x1 = 0. With alternating masks they fill all three modes.",
 )
@@ -346,13 +360,16 @@ course.show(
 # $p(x) = p(x_1)\, p(x_2 \mid x_1)$. The logarithm splits the KL in two:
 #
 # $$
+# \begin{aligned}
 # \mathrm{KL}(p \,\|\, q)
-# = \mathbb{E}_p\Big[\log \frac{p(x_1)}{q(x_1)}\Big]
-# + \mathbb{E}_p\Big[\log \frac{p(x_2 \mid x_1)}{q(x_2 \mid x_1)}\Big].
+# &= \mathbb{E}_p\Big[\log \frac{p(x_1)}{q(x_1)}\Big] \\
+# &\quad {} + \mathbb{E}_p\Big[\log \frac{p(x_2 \mid x_1)}{q(x_2 \mid x_1)}\Big].
+# \end{aligned}
 # $$
 #
 # The second term is an average over $x_1$ of KL divergences between conditionals, so it is at least
 # zero. The first is a floor that no amount of training can lower, and quadrature gives its value.
+# (`logsumexp` adds densities given as logarithms: it computes $\log \sum_k e^{y_k}$ without underflow.)
 
 # %%
 x1 = torch.linspace(-6, 6, 2001)
@@ -372,7 +389,7 @@ assert 0 < kl_covering < 0.4
 # ## Mixing between the layers
 #
 # Instead of changing the mask, we can keep one mask and shuffle the coordinates between layers. A
-# **permutation** layer, $v = Pu$, reorders them. Its matrix is the identity with the rows reordered,
+# **permutation** layer (`nflib.Permutation`), $v = Pu$, reorders them. Its matrix is the identity with the rows reordered,
 # so $\det P = \pm 1$ and its log-det is zero. But which order is best? Orders are discrete, and
 # gradient descent cannot choose among them. So we relax the permutation to a learned linear map
 # $v = Wu + b$.
@@ -381,15 +398,19 @@ assert 0 < kl_covering < 0.4
 # step, and nothing in the parametrization keeps $W$ invertible. Both vanish if we learn its factors:
 #
 # $$
-# W = LU, \qquad
-# L = \begin{pmatrix} 1 & 0 & 0 \\ \ell_{21} & 1 & 0 \\ \ell_{31} & \ell_{32} & 1 \end{pmatrix}, \qquad
-# U = \begin{pmatrix} e^{s_1} & r_{12} & r_{13} \\ 0 & e^{s_2} & r_{23} \\ 0 & 0 & e^{s_3} \end{pmatrix},
+# W = LU =
+# \begin{pmatrix} 1 & 0 \\ L_{21} & 1 \end{pmatrix}
+# \begin{pmatrix} e^{s_1} & U_{12} \\ 0 & e^{s_2} \end{pmatrix},
 # $$
 #
-# shown here for $d = 3$. The $d^2$ numbers $\ell$, $r$ and $s$ are free. Both factors are triangular, so
+# shown here for $d = 2$. In general $L$ is lower triangular with ones on its diagonal, and $U$ is upper
+# triangular with diagonal $e^{s_i}$. That leaves $d^2$ free numbers, and
 #
 # $$
-# \log\lvert\det W\rvert = \log\lvert\det L\rvert + \log\lvert\det U\rvert = 0 + \sum_i s_i,
+# \begin{aligned}
+# \log\lvert\det W\rvert &= \log\lvert\det L\rvert + \log\lvert\det U\rvert \\
+# &= 0 + \sum_i s_i,
+# \end{aligned}
 # $$
 #
 # which is finite, so $W$ is invertible, for every value of the parameters. To invert the layer, solve
@@ -412,29 +433,14 @@ assert torch.allclose(linear.inverse(v)[0], torch.linalg.solve(W, v - linear.bia
 # %% [markdown]
 # Not every invertible matrix has this form (exercise 6.3). In general it takes a permutation as well,
 # $W = PLU$, and a sign for each diagonal entry of $U$. Those choices are discrete, so they stay fixed.
-# Here is what each kind of mixing does between two coupling layers that share a mask.
+# Put one `LULinear` between two coupling layers that share a mask, and count the zeros again.
 
 # %%
-mixers = {
-    "nothing between": nflib.Stack(),
-    "order reversed": nflib.Permutation([5, 4, 3, 2, 1, 0]),
-    "LULinear between": nflib.LULinear(6),
-}
-jacobians = {
-    name: stack_jacobian(coupling(first_half), mixer, coupling(first_half))
-    for name, mixer in mixers.items()
-}
-zeros = [int((matrix == 0).sum()) for matrix in jacobians.values()]
-print("zeros among the 36 entries:", zeros)
-assert zeros == [21, 6, 0]
-course.show(
-    figures.patterns(jacobians),
-    "Jacobians of two coupling layers with one mask. With nothing between them 21 "
-    "entries are zero, with a reversal six, and with a linear layer none.",
-)
+mixed = stack_jacobian(coupling(first_half), nflib.LULinear(6), coupling(first_half))
+print("zeros among the 36 entries:", int((mixed == 0).sum()))
+assert (mixed != 0).all()
 
 # %% [markdown]
-# Reversing the order is alternating the masks in disguise: the same six zeros remain, in other rows.
 # The linear layer connects everything at once. It cannot replace the coupling layers, though, since
 # with linear layers alone the density stays Gaussian ([chapter 3](03_stacking.py)).
 #
@@ -448,7 +454,6 @@ course.show(
 # %%
 rows, held_out = course.split(course.airports())
 flow = nflib.realnvp(2, layers=6, hidden=(32, 32))
-print(*(type(layer).__name__ for layer in flow.transform))
 nflib.fit_density(flow, rows, steps=800, learning_rate=5e-3, progress=False)
 
 gaussian = distributions.MultivariateNormal(rows.mean(0), rows.T.cov())
@@ -459,11 +464,11 @@ print(f"total mass by quadrature: {mass:.3f}")
 assert score > baseline + 0.25 and abs(mass - 1) < 0.01
 
 # %% [markdown]
-# The recipe begins with two layers that we have not met, `Standardize` and `Whiten`. The fit sets them
-# from the data, so that the coupling layers see numbers of order one rather than degrees;
-# [chapter 9](09_your_data.py) explains them. Follow the airports from there through the rest of $g$.
+# The recipe's first two layers centre and rescale the data ([chapter 9](09_your_data.py)), so that the
+# coupling layers see numbers of order one rather than degrees. Follow the airports from there through
+# the rest of $g$.
 
-# %%
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 stages = [rows]
 with torch.no_grad():
     for layer in flow.transform:
@@ -475,11 +480,13 @@ course.slider(
     label="layers applied",
     start=-1,
     alt="Left: the fitted density of US airports, shaped roughly like the country. "
-    "Right: the airports after each layer, ending as a round Gaussian cloud.",
+    "Right: the airports after each layer, ending as a round Gaussian cloud. "
+    "Seattle, Miami and Boston are marked in both.",
 )
 
 # %% [markdown]
-# Each coupling layer moves the points either vertically or horizontally, never both, yet together
+# The dots are the training airports. Three are named, with a line from where each was a layer
+# earlier. Each coupling layer moves the points either vertically or horizontally, never both, yet together
 # they knead the country into a roughly Gaussian cloud. The fitted density on the left has the broad
 # shape right and blurs the finer detail. [Chapter 8](08_splines.py) tries a more flexible scalar map.
 #
@@ -488,7 +495,8 @@ course.slider(
 # In Part I the objective came tied to the parametrization, because only one direction was cheap. A
 # coupling flow is cheap in both, so we can change the objective and *nothing else*. Go back to the
 # three modes, take the same six alternating layers, started at the identity as before, and minimise
-# the reverse KL. This is variational inference with a normalized target, where the ELBO is exactly
+# the reverse KL. The layers are still written as $g$; we draw through their inverses.
+# This is variational inference with a normalized target, where the ELBO is exactly
 # $-\mathrm{KL}(q \,\|\, p)$.
 #
 # > **Predict.** Both divergences are zero only at $q = p$, and we know that this flow can come close.
@@ -498,6 +506,7 @@ course.slider(
 seeking, seeking_snapshots = train(alternating, reverse_kl)
 
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 def both_at(step):
     flows = {
         r"minimising $\mathrm{KL}(p \,\|\, q)$, forward": covering_snapshots[step],
@@ -528,19 +537,23 @@ course.slider(
 # - The reverse KL averages over draws from $q$. Any draw that lands where $p$ is tiny adds a huge
 #   $-\log p(x)$, while places that $q$ never visits are never examined. This one is **mode-seeking**.
 #
-# How much does it cost to ignore modes? Let a region $R$ hold a share $w$ of the target's mass, and
+# What does it cost to ignore modes? As in exercise 5.5, let a region $R$ hold a share $w$ of the target's mass, and
 # let $q$ copy the target there and be zero elsewhere. To integrate to one it must be $q = p / w$ on $R$, so
 #
 # $$
-# \mathrm{KL}(q \,\|\, p) = \int_R q(x) \log \frac{p(x) / w}{p(x)} \, dx = -\log w,
+# \begin{aligned}
+# \mathrm{KL}(q \,\|\, p) &= \int_R q(x) \log \frac{p(x) / w}{p(x)} \, dx \\
+# &= -\log w,
+# \end{aligned}
 # $$
 #
 # however far away the other modes are. The forward KL of this $q$ is infinite, because $q = 0$ where
 # $p > 0$. A flow's density is never quite zero, so we expect a forward KL that is merely very large,
-# and a reverse KL of $-\log 0.2 = 1.61$.
+# and a reverse KL of $-\log 0.2 = 1.61$. The table gives the share of each flow's draws in each circle, the
+# share that strays outside them, and both divergences.
 
 
-# %%
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 def report(flow, n=50_000):
     distance, nearest = torch.cdist(flow.sample(n), centres).min(-1)
     place = torch.where(distance < 4 * width, nearest, 3)
@@ -550,8 +563,10 @@ def report(flow, n=50_000):
 
 
 covers, seeks = report(covering), report(seeking)
-course.table({"trained on forward KL": covers, "trained on reverse KL": seeks})
+fits = {"trained on forward KL": covers, "trained on reverse KL": seeks}
+course.table({row: {name: fit[row] for name, fit in fits.items()} for row in covers})
 
+# %%
 shares = torch.stack([covers["left"], covers["middle"], covers["right"]])
 assert torch.allclose(shares, weights, atol=0.05) and covers["stray"] > seeks["stray"]
 assert seeks["middle"] > 0.99 and seeks["forward KL"] > 10
@@ -559,17 +574,14 @@ assert abs(seeks["reverse KL"] + math.log(0.2)) < 0.03
 assert covers["reverse KL"] < seeks["reverse KL"] - 0.5
 
 # %% [markdown]
-# The first four columns are shares of the flow's draws; a stray lies outside the circles,
-# more than four standard deviations from every centre. The prediction of 1.61 holds. Now compare the two entries of the last column: the
+# The prediction of 1.61 holds. Now compare the two entries of the last row: the
 # flow trained on the *forward* KL has the lower *reverse* KL too. So a better solution existed, and
 # training did not find it. To reach another mode, draws must first cross a gap where $-\log p$ is
 # large, and the gradient, computed from the flow's own draws, carries no news of what lies beyond.
 #
 # Mode-seeking can have two causes. A family too rigid to fit all the modes, such as a single Gaussian,
 # may have its *best* reverse KL on one of them. A flexible family, like ours, can get *stuck* on one,
-# and where it sticks depends on where it starts. This is why `nflib.fit_variational`, given a new
-# recipe, first searches for modes and covers those it finds. We wrote our own loop to see the
-# objective unaided.
+# and where it sticks depends on where it starts.
 #
 # In practice you seldom get to choose: data give you the forward KL, and an unnormalized density
 # gives you the reverse. What you can do is know which error to look for. After maximum likelihood,
@@ -616,12 +628,14 @@ course.verify("6.1", (math.exp(2) + 4, -math.exp(-1) - 2, 1))
 # %% [markdown] tags=["exercise"]
 # ### Exercise 6.2: Coupling without slicing
 #
-# *In code.* Many implementations never split $u$. They hold the mask as a vector $m$ of ones (kept)
+# *Standard, in code.* Many implementations never split $u$. They hold the mask as a vector $m$ of ones (kept)
 # and zeros (moved), and use a network that returns a shift and a log-scale for all $d$ coordinates:
 #
 # $$
-# (b, a) = \operatorname{network}(m \odot u), \qquad
+# \begin{gathered}
+# (b, a) = \operatorname{network}(m \odot u), \\
 # v = m \odot u + (1 - m) \odot \big(u \odot e^{a} + b\big).
+# \end{gathered}
 # $$
 #
 # Write the inverse. Given `v` of shape `(n, d)`, return `u` and the log-det of the inverse map, of
@@ -660,7 +674,7 @@ course.verify("6.2", masked_inverse_solution)
 # %% [markdown] tags=["exercise"]
 # ### Exercise 6.3: Triangular factors
 #
-# *On paper.* A linear layer computes $v = LUu$, with
+# *Standard, on paper.* A linear layer computes $v = LUu$, with
 #
 # $$
 # L = \begin{pmatrix} 1 & 0 \\ 2 & 1 \end{pmatrix}, \qquad
@@ -695,7 +709,7 @@ course.verify("6.3", (1, 2, -math.log(6)))
 # %% [markdown] tags=["exercise"]
 # ### Exercise 6.4: Audit the masks
 #
-# *In code.* Find the zeros of a stack's Jacobian without building the stack. `masks` is a boolean
+# *Standard, in code.* Find the zeros of a stack's Jacobian without building the stack. `masks` is a boolean
 # tensor of shape `(K, d)`, with a row for each coupling layer in the order in which they are applied,
 # true where a coordinate is kept. Return a boolean `(d, d)` matrix whose entry `[i, j]` says whether
 # output $i$ can depend on input $j$. Then try it on the three stacks of the section on masks.
@@ -732,39 +746,47 @@ def dependence_solution(masks):
 course.verify("6.4", dependence_solution)
 
 # %% [markdown] tags=["exercise"]
-# ### Exercise 6.5: Two modes out of three
+# ### Exercise 6.5: The price of stray draws
 #
-# *On paper.* Write this chapter's target as $p = 0.4\,p_1 + 0.2\,p_2 + 0.4\,p_3$, and treat its modes as
-# not overlapping. A flow has found the left and middle ones and fits their shapes exactly:
-# $q = (1 - r)\, p_1 + r\, p_2$. Which share $r$ minimises $\mathrm{KL}(q \,\|\, p)$, and what is the
-# minimum, to three decimals? Could you tell from the shares in $q$ that a mode is missing?
+# *Standard, on paper.* Exercise 5.5 priced a missed mode. Now price the opposite fault. A flow fits every
+# mode of $p$, but spills a share $\varepsilon$ of its mass into the gaps:
+# $q = (1 - \varepsilon)\, p + \varepsilon\, r$. The density $r$ of the strays has negligible overlap with
+# $p$, and $\mathrm{KL}(r \,\|\, p) = c$ says how implausible they are.
+#
+# 1. Find both divergences in terms of $\varepsilon$ and $c$. Enter them for $\varepsilon = 0.05$ and
+#    $c = 15$, to three decimals.
+# 2. For this $\varepsilon$, above what $c$ does the reverse KL prefer a flow that copies only this
+#    chapter's middle mode?
 
 # %% tags=["exercise"]
-answer = ..., ...  # r, KL
+answer = ..., ...  # forward KL, reverse KL
 
 course.check("6.5", answer)
 
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# The ratio $q / p$ is $(1 - r) / 0.4$ throughout the left mode, where $q$ has mass $1 - r$, and
-# $r / 0.2$ throughout the middle one, where it has mass $r$. So
+# **1.** On the modes $q = (1 - \varepsilon)\, p$, and in the gaps $q = \varepsilon\, r$. Draws from $p$ land
+# only on the modes, so the forward KL is $-\log(1 - \varepsilon) = 0.051$, whatever $c$ is. Draws from $q$
+# land in the gaps with probability $\varepsilon$, and there $\log(q / p)$ is
+# $\log \varepsilon + \log(r / p)$, with mean $\log \varepsilon + c$. So
 #
 # $$
-# \mathrm{KL}(q \,\|\, p) = (1 - r) \log \frac{1 - r}{0.4} + r \log \frac{r}{0.2}.
+# \begin{aligned}
+# \mathrm{KL}(q \,\|\, p) &= (1 - \varepsilon) \log(1 - \varepsilon) \\
+# &\quad {} + \varepsilon \, (\log \varepsilon + c) = 0.551.
+# \end{aligned}
 # $$
 #
-# This is convex in $r$, with derivative $\log \frac{r}{0.2} - \log \frac{1 - r}{0.4}$, which vanishes at
-# $r = 1/3$. Both ratios then equal $1 / 0.6$, and the KL is $-\log 0.6 = 0.511$.
-#
-# You could not tell. The two modes have exactly the right relative weights, and $q / p$ is the same at
-# every draw from $q$, just as it is for a perfect fit. Only knowing that $p$ is normalized gives it away.
+# **2.** The middle mode alone costs $-\log 0.2 = 1.609$. Setting the formula equal to that gives
+# $c = 36.2$. The reverse KL will give up 80% of the target to be rid of 5% of sufficiently bad draws,
+# whereas the forward KL never asks how bad they are.
 #
 # </details>
 
 # %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
 # Solution
-course.verify("6.5", (1 / 3, -math.log(0.6)))
+course.verify("6.5", (0.051, 0.551))
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 6.6: Why "non-volume-preserving"?
@@ -793,8 +815,10 @@ course.check("6.6", answer)
 #    $p$. The Gaussian constants cancel in the KL, and $\mathbb{E}_p \lVert x \rVert^2 = d\sigma^2$, so
 #
 #    $$
-#    0 \le \mathbb{E}_p\big[\log p(x) - \log p(g(x))\big]
-#    = \frac{\mathbb{E}_p \lVert g(x) \rVert^2 - d \sigma^2}{2 \sigma^2}.
+#    \begin{aligned}
+#    0 &\le \mathbb{E}_p\big[\log p(x) - \log p(g(x))\big] \\
+#    &= \frac{\mathbb{E}_p \lVert g(x) \rVert^2 - d \sigma^2}{2 \sigma^2}.
+#    \end{aligned}
 #    $$
 #
 # 3. We have $\mathbb{E}_p[\log p] = -\frac d2 \log (2\pi\sigma^2) - \frac d2$ and
@@ -802,8 +826,11 @@ course.check("6.6", answer)
 #    use part 2:
 #
 #    $$
-#    \mathrm{KL}(p \,\|\, q) = \tfrac12 \mathbb{E}_p \lVert g(x) \rVert^2 - \tfrac d2 - d \log \sigma
-#    \ \ge\ \tfrac d2 \big(\sigma^2 - 1 - 2 \log \sigma\big).
+#    \begin{aligned}
+#    &\mathrm{KL}(p \,\|\, q) \\
+#    &\quad = \tfrac12 \mathbb{E}_p \lVert g(x) \rVert^2 - \tfrac d2 - d \log \sigma \\
+#    &\quad \ge \tfrac d2 \big(\sigma^2 - 1 - 2 \log \sigma\big).
+#    \end{aligned}
 #    $$
 #
 #    The identity attains the bound, so training can do no better than doing nothing. For $d = 2$ and

@@ -22,7 +22,7 @@
 #
 # - mask a network so that its $i$-th output sees only the inputs before $i$;
 # - build an autoregressive layer from it, and invert that layer;
-# - explain why the two best-known autoregressive flows, MAF and IAF, are one layer;
+# - explain why the *masked* and the *inverse autoregressive flow*, MAF and IAF, are one layer;
 # - work out what each direction costs, and choose the right one for a task.
 
 # %%
@@ -34,6 +34,7 @@ import torch
 from torch import nn
 from torch.autograd.functional import jacobian
 from torch.distributions import Normal
+from torch.utils.flop_counter import FlopCounterMode
 
 import nflib
 from nflib import course
@@ -60,6 +61,7 @@ def banana_log_prob(x):
     return Normal(0, 1).log_prob(x1) + Normal(x1**2 - 1, 0.5).log_prob(x2)
 
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.slices(banana_log_prob),
     "A U-shaped density cut by three vertical lines. Along each line the conditional "
@@ -79,9 +81,9 @@ course.show(
 # a layer of the idea, we keep the scalar map and the conditioner of a coupling layer. Only the
 # structure, the rule for who sees what, is new. With the affine scalar map, the layer takes $u$ to $v$ by
 #
-# $$v_i = u_i\, e^{a_i(u_{<i})} + b_i(u_{<i}), \qquad i = 1, \dots, d .$$
+# $$v_i = u_i\, e^{a_i(u_{<i})} + b_i(u_{<i}) ,$$
 #
-# The first log-scale $a_1$ and shift $b_1$ have nothing to depend on, so they are learned constants.
+# for $i = 1, \dots, d$. The first log-scale $a_1$ and shift $b_1$ have nothing to depend on, so they are learned constants.
 #
 # Now differentiate. For $j > i$, the formula for $v_i$ does not contain $u_j$, so
 # $\partial v_i / \partial u_j = 0$ and the Jacobian is lower triangular. Neither $a_i$ nor $b_i$
@@ -114,6 +116,7 @@ course.show(
 
 # %%
 def unit_degrees(d, hidden):
+    """The degrees in each layer, from the inputs to the outputs."""
     middle = [1 + torch.arange(width) * (d - 1) // width for width in hidden]
     return [torch.arange(1, d + 1), *middle, torch.arange(d)]
 
@@ -124,7 +127,11 @@ def connections(below, above):
 
 
 degrees = unit_degrees(4, hidden=(6, 6))
+print(*(column.tolist() for column in degrees), sep="\n")
+# pairwise gives each layer together with the next.
 masks = [connections(below, above) for below, above in pairwise(degrees)]
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
     lambda i: figures.paths(degrees, masks, i),
     range(1, 5),
@@ -147,6 +154,7 @@ course.slider(
 class MaskedLinear(nn.Linear):
     def __init__(self, below, above):
         super().__init__(len(below), len(above))
+        # A buffer is saved with the weights, but not trained.
         self.register_buffer("mask", connections(below, above))
 
     def forward(self, h):
@@ -154,7 +162,7 @@ class MaskedLinear(nn.Linear):
 
 
 def masked_network(d, hidden):
-    *inner, outputs = unit_degrees(d, hidden)
+    *inner, outputs = unit_degrees(d, hidden)  # inner is all but the last
     layers = []
     for below, above in pairwise(inner):
         layers += [MaskedLinear(below, above), nn.ReLU()]
@@ -209,6 +217,7 @@ print("autograd:         ", J.slogdet().logabsdet[:4])
 assert torch.allclose(log_det[:20], J.slogdet().logabsdet)
 assert torch.equal((J != 0).any(0), torch.ones(d, d).tril().bool())
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.masks_and_jacobian([part.mask for part in layer.network[::2]], J),
     "Three masks, each shaped like a staircase, and a six by six Jacobian that is "
@@ -222,7 +231,7 @@ course.show(
 #
 # ## The inverse takes $d$ passes
 #
-# All of $v$ came from one *pass*, that is, one evaluation of the network. Going back is harder.
+# All of $v$ came from one *pass*, which in this chapter means one evaluation of a layer's network. Going back is harder.
 # Solving the layer's formula for $u_i$ gives
 #
 # $$u_i = \big(v_i - b_i(u_{<i})\big)\, e^{-a_i(u_{<i})} ,$$
@@ -235,7 +244,8 @@ course.show(
 # The first comes out right, because $a_1$ and $b_1$ ignore the guess. And if the first $k$
 # coordinates of a guess are right, so are the parameters of coordinates $1$ to $k + 1$, which look at
 # nothing else. So each pass settles one more coordinate, and $d$ passes give the exact inverse. The last
-# pass also has all the right log-scales, and the inverse's log-det is minus their sum.
+# pass also has all the right log-scales, and the inverse's log-det is minus their sum. We call this
+# way of inverting the *loop*.
 
 
 # %%
@@ -255,6 +265,7 @@ print(f"largest error after {d} passes: {errors[-1].max():.0e}")
 assert torch.equal(errors < 1e-10, torch.ones(d, d).tril().bool())
 nflib.check_transform(layer, d)
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.errors_by_pass(errors),
     "A table of errors, with a row for each pass and a column for each coordinate. "
@@ -275,24 +286,22 @@ course.show(
 # conditioner reads the data, so the density at any $x$ takes one pass, and sampling is slow.
 #
 # **As $f$.** In the [forward parametrization](05_forward.py), $u = z$ and $v = x$, so
-# $x_i = z_i\, e^{a_i(z_{<i})} + b_i(z_{<i})$. This is the *inverse autoregressive flow*, IAF. Its
-# conditioner reads the noise, which we can draw all at once. A sample and its density take one
+# $x_i = z_i\, e^{a_i(z_{<i})} + b_i(z_{<i})$. This is the *inverse autoregressive flow*, IAF, so
+# named because its $f$ is a MAF's $g$. Its conditioner reads the noise, which we can draw all at once. A sample and its density take one
 # pass, and the density at someone else's $x$ is slow.
 #
 # What densities are these? In both, $x_{<i}$ and $z_{<i}$ determine each other. So fixing $x_{<i}$
 # fixes $a_i$ and $b_i$. It tells us nothing about $z_i$, which is independent of $z_{<i}$, and so $x_i$ is an
 # affine function of one standard normal variable. For MAF that function is $x_i = (z_i - b_i)\, e^{-a_i}$.
-# Reading off the means and variances,
+# Reading off the means and variances, the distribution of $x_i$ given $x_{<i}$ is
 #
 # $$
 # \begin{aligned}
-# \text{MAF:} \quad & x_i \mid x_{<i} \sim \mathcal{N}\big({-b_i}\, e^{-a_i},\; e^{-2 a_i}\big), \\
-# \text{IAF:} \quad & x_i \mid x_{<i} \sim \mathcal{N}\big(b_i,\; e^{2 a_i}\big).
+# \text{MAF:} \quad & \mathcal{N}\big({-b_i}\, e^{-a_i},\; e^{-2 a_i}\big), \\
+# \text{IAF:} \quad & \mathcal{N}\big(b_i,\; e^{2 a_i}\big).
 # \end{aligned}
 # $$
 #
-# (Papers usually write MAF as $z_i = (x_i - \mu_i) / \sigma_i$, with the network giving the mean
-# $\mu_i = -b_i\, e^{-a_i}$ and the standard deviation $\sigma_i = e^{-a_i}$ directly.)
 # The product rule therefore gives each density with no Jacobian in sight, and we can hold it against the
 # change-of-variables formula in `Flow`.
 
@@ -312,7 +321,9 @@ for name, (by_flow, by_product) in comparisons.items():
 
 # %% [markdown]
 # With the same weights, the two are different densities. But given a flexible enough conditioner they
-# can represent the same ones: those whose conditionals are Gaussian, *in the layer's order*.
+# can represent the same ones: those whose conditionals are Gaussian, *in the layer's order* (the clamp
+# on $a$ aside). Papers usually write MAF as $z_i = (x_i - \mu_i) / \sigma_i$, with the network giving
+# the conditional's mean and standard deviation directly.
 #
 # ### The order matters
 #
@@ -345,7 +356,7 @@ history = nflib.fit_variational(flows["IAF, x₁ first"], banana_log_prob, **set
 
 # %% [markdown]
 # We know the true density $p$, so we can score each fit by
-# $\mathrm{KL}(p \,\|\, p_X) = \mathbb{E}_p[\log p(x) - \log p_X(x)]$, averaged over fresh draws.
+# $\mathrm{KL}(p \,\|\, p_X)$, the mean of $\log p(x) - \log p_X(x)$ over fresh draws.
 
 # %%
 fresh = banana_sample(20_000)
@@ -353,13 +364,15 @@ kl = {
     name: (banana_log_prob(fresh) - flow.log_prob(fresh)).mean().item()
     for name, flow in flows.items()
 }
+for name, value in kl.items():
+    assert value > 0.6 if name == "MAF, x₂ first" else abs(value) < 0.1
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.fits(flows, kl, banana_log_prob),
     "Four fitted densities under the outline of the banana. Three follow it. The MAF "
     "that takes the second coordinate first fills in the space between the arms.",
 )
-for name, value in kl.items():
-    assert value > 0.6 if name == "MAF, x₂ first" else abs(value) < 0.1
 
 # %% [markdown]
 # In the right order, one layer of either kind follows the dashed outline of the banana. In the wrong order it
@@ -373,7 +386,7 @@ for name, value in kl.items():
 #
 # ## The inverse in one sweep
 #
-# Our inverse, which we shall call the *loop*, is wasteful. Each pass computes the whole network to settle a single coordinate.
+# The loop is wasteful. Each pass computes the whole network to settle a single coordinate.
 # Yet a unit of degree $m$ depends only on $u_1, \dots, u_m$. Until those are known its value is
 # useless, and once they are known its value never changes. So there is one right moment to compute it.
 #
@@ -396,28 +409,23 @@ course.slider(
 
 # %% [markdown]
 # Step through from 1 to 4. On the left, everything is computed every time. On the right, a green
-# band moves down the network, and each connection is used exactly once. In the masks, that band is one
+# stripe moves down the network, and each connection is used exactly once. In the masks, that stripe is one
 # stair of each staircase: a few consecutive rows, without their zeros.
 #
-# Let us count. If the weight matrices have $N$ entries in all, a pass makes $N$ multiplications for each
+# Let us count. If the weight matrices have $N$ entries in all, a plain pass like ours makes $N$ multiplications for each
 # point, masked zeros included. The loop makes $dN$. The sweep makes one for each weight that the masks
 # keep, which is about $N/2$ for large $d$, since a staircase fills about half of its matrix. By skipping the zeros,
 # *the slow direction does less arithmetic than a plain pass.*
 #
-# This is how `nflib` inverts the layer. In the listing, `sweep` computes the parameters of each coordinate in
-# turn and hands them to `solve`, which is item 3 above. For speed it also takes the degrees in blocks, and
-# computes in one product all that the units already known contribute to a block. Each kept weight is still
-# used once. (Exercise 7.5 has you write a sweep yourself.)
-
-# %%
-course.listing(nflib.Autoregressive.inverse)
-
-# %% [markdown]
-# The sweep is no approximation. We copy the weights of our layer into `nflib`'s, and compare the two
-# inverses in 20 dimensions: the points, the log-dets, and the gradients that training would use.
+# `nflib.Autoregressive` inverts by a sweep, and exercise 7.5 has you write one. Its fast direction skips
+# most of the zeros too, when a batch is large enough to repay the trouble: it cuts each staircase into
+# a few bands of rows, and multiplies each band only as far as its longest row.
+#
+# The sweep is no approximation. `library_copy` puts the weights of our layer into `nflib`'s, and we compare the
+# two inverses in 20 dimensions: the points, the log-dets, and the gradients that training would use.
 
 
-# %%
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 def library_copy(ours, d, hidden):
     theirs = nflib.Autoregressive(d, nflib.AffineMap(3.0), hidden=hidden)
     theirs.to(ours.network[0].weight.dtype)
@@ -426,36 +434,34 @@ def library_copy(ours, d, hidden):
     return theirs
 
 
+# %%
 def inverse_and_gradient(layer, v):
     u, log_det = layer.inverse(v)
     parts = torch.autograd.grad(u.square().mean() - log_det.mean(), layer.parameters())
     return u, log_det, torch.cat([part.flatten() for part in parts])
 
 
-# %%
 ours = random_layer(20, hidden=(50, 50))
 points = ours(torch.randn(200, 20, dtype=torch.float64))[0].detach()
 by_loop = inverse_and_gradient(ours, points)
 by_sweep = inverse_and_gradient(library_copy(ours, 20, (50, 50)), points)
 for k, name in enumerate(["u", "log-det", "gradient"]):
     size, gap = by_loop[k].abs().max(), (by_loop[k] - by_sweep[k]).abs().max()
-    print(f"{name:8}  size up to {size:5.2f}, loop and sweep differ by {gap:.0e}")
+    print(f"{name:8} size {size:5.2f}, difference {gap:.0e}")
     assert gap < 1e-9
 
 # %% [markdown]
 # ## What each direction costs
 #
-# > **Predict.** The sweep does less arithmetic than one pass. Will it take less time?
+# > **Predict.** The sweep does less arithmetic than a plain pass. Will it take less time?
 #
-# We run 500 points through one layer as $d$ grows, with the hidden widths fixed, and
-# measure three things. PyTorch's `FlopCounterMode` counts the floating-point operations
-# (*flops*) in matrix products, two for each multiplication and its addition. We also use it to count the matrix
-# products themselves, by pricing each at 1 whatever its size. Both counts are the same on every run. The third measure is the clock,
-# which depends on your machine.
+# We run 500 points through one layer as $d$ grows, with the hidden widths fixed. The plain pass and the
+# loop are our layer's, and the sweep is `nflib`'s. The helper `cost` measures three things: the
+# floating-point operations (*flops*) in matrix products, two for each multiplication and its addition;
+# the number of those products; and the time. Only the time depends on your machine.
 
-# %%
-from torch.utils.flop_counter import FlopCounterMode
-
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+# The helper `cost`. Pricing each product at 1 makes the flop counter count products.
 ONE_EACH = dict.fromkeys([torch.ops.aten.mm, torch.ops.aten.addmm], lambda *_, **__: 1)
 
 
@@ -477,53 +483,70 @@ for dim in [2, 4, 8, 16, 32, 64, 128]:
     theirs = library_copy(ours, dim, hidden)
     fast = cost(ours, points)
     loop, sweep = cost(ours.inverse, points), cost(theirs.inverse, points)
-    costs[dim] = {"one pass": fast, "loop inverse": loop, "sweep inverse": sweep}
+    costs[dim] = {"plain pass": fast, "loop inverse": loop, "sweep inverse": sweep}
 
-    kept = sum(part.mask.sum() for part in ours.network[::2])
+    kept = sum(part.mask.sum() for part in ours.network[::2])  # skips the ReLUs
     assert loop["flops"] == dim * fast["flops"]
     assert sweep["flops"] == 2 * n * kept < fast["flops"]
-    assert sweep["products"] >= dim and fast["products"] == 3
+    assert sweep["products"] == loop["products"] == 3 * dim
 
-print(f"At d = {dim}, in passes: loop {loop['flops'] / fast['flops']:.2f},", end=" ")
-print(f"sweep {sweep['flops'] / fast['flops']:.2f}")
+# %%
+large = torch.randn(10 * n, dim)
+banded = cost(theirs, large)["flops"] / 10  # for the same number of points
+print(f"Arithmetic at d = {dim}, in plain passes")
+print(f"loop {loop['flops'] / fast['flops']:.0f}, sweep {sweep['flops'] / fast['flops']:.2f}")
+print(f"nflib's pass on a large batch {banded / fast['flops']:.2f}")
+assert sweep["flops"] < banded < 0.75 * fast["flops"]
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.costs(costs),
     "Flops, matrix products and time against dimension, on log axes. The sweep "
-    "has the fewest flops but about as many products as the loop.",
+    "has the fewest flops but as many products as the loop.",
 )
 
 # %% [markdown]
 # The left panel confirms our count, which the cell checks to the last flop. The middle panel shows what the
-# sweep cannot remove: $u_i$ must still wait for $u_{i-1}$. The fast direction is three large
-# products, whereas the sweep is a chain of small ones that grows with $d$, and each has a fixed overhead however
-# little it computes. So on the clock, expect the sweep to lie between the other two once $d$ is large: much quicker
-# than the loop, and slower than one pass.
+# sweep cannot remove: $u_i$ must still wait for $u_{i-1}$. A plain pass is three large
+# products. The sweep is a chain of $3d$ small ones, as many as the loop makes, so their lines coincide. Each
+# product has a fixed overhead, however little it computes. So on the clock, expect the sweep to lie between
+# the other two once $d$ is large: much quicker than the loop, and slower than a pass.
 #
 # ### MAF or IAF?
 #
-# Ask which operation your training repeats, and make that the fast one. Here are both operations for both recipes, in 32
-# dimensions.
+# Ask which operation your training repeats, and make that the fast one. Here are both operations for both recipes,
+# with three layers in 32 dimensions: the density at given points, and a sample with its own density.
 
 # %%
 dim, rows = 32, {}
 for name, recipe in {"MAF": nflib.maf, "IAF": nflib.iaf}.items():
     flow = recipe(dim, layers=3, hidden=(64, 64))
-    rows[f"{name}: density at given x"] = cost(flow.log_prob, torch.randn(n, dim))
-    rows[f"{name}: sample with density"] = cost(flow.rsample_and_log_prob, n)
-course.table(rows, digits=1)
+    rows[f"{name} density"] = cost(flow.log_prob, torch.randn(n, dim))
+    rows[f"{name} sample"] = cost(flow.rsample_and_log_prob, n)
 
 products = [row["products"] for row in rows.values()]
 maf_density, maf_sample, iaf_density, iaf_sample = products
-assert maf_density == iaf_sample and maf_sample == iaf_density
-assert maf_sample > dim / 2 * maf_density
+assert maf_density == iaf_sample == 3 * 3 + 1
+assert maf_sample == iaf_density == 3 * 3 * dim + 1
+assert rows["MAF sample"]["flops"] < 0.6 * rows["MAF density"]["flops"]
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+shown = {
+    name: {"Mflops": row["flops"] / 1e6, "products": row["products"], "ms": row["milliseconds"]}
+    for name, row in rows.items()
+}
+course.table(shown, digits=1)
 
 # %% [markdown]
-# The counts are mirror images, as they must be for one layer pointed in two ways.
+# The counts are mirror images, as they must be for one layer pointed in two ways. The slow direction does
+# about half the arithmetic (in millions of flops), but in far more products: $3d$ a layer against three.
+# The one product left over belongs to the recipe's rescaling of the data.
 #
-# | You have | Each training step needs | Choose | Slow afterwards |
-# |---|---|---|---|
-# | data | the density at the data | MAF | sampling |
-# | a target density up to a constant | samples, with their own density | IAF | the density at a given $x$ |
+# | | MAF | IAF |
+# |---|---|---|
+# | choose it if you have | data | a target density, up to a constant |
+# | each training step needs | the density at the data | samples, with their own density |
+# | slow afterwards | sampling | the density at a given $x$ |
 #
 # If you need both operations to be fast, use coupling layers, and expect to need more of them.
 #
@@ -547,7 +570,13 @@ assert maf_sample > dim / 2 * maf_density
 #
 # *Warm-up, on paper.* An autoregressive layer is
 #
-# $$v_1 = 2 u_1 + 1, \qquad v_2 = u_2\,(1 + u_1^2) - u_1, \qquad v_3 = u_3\,(1 + u_2^2) + u_1 u_2 .$$
+# $$
+# \begin{aligned}
+# v_1 &= 2 u_1 + 1, \\
+# v_2 &= u_2\,(1 + u_1^2) - u_1, \\
+# v_3 &= u_3\,(1 + u_2^2) + u_1 u_2 .
+# \end{aligned}
+# $$
 #
 # Find the $u$ that it takes to $v = (5, 13, 1)$, and the log-det of the *inverse* map at that $v$.
 
@@ -595,7 +624,7 @@ course.check("7.2", kept_weights)
 # - Second mask: $3\,(3 + 6 + 9) = 54$ of 81.
 # - Third mask: two outputs each of degrees 0 to 3 keep $2\,(0 + 3 + 6 + 9) = 36$ of 72.
 #
-# A pass makes $36 + 81 + 72 = 189$ multiplications, so the loop makes $4 \cdot 189 = 756$. The sweep makes
+# A plain pass makes $36 + 81 + 72 = 189$ multiplications, so the loop makes $4 \cdot 189 = 756$. The sweep makes
 # $18 + 54 + 36 = 108$, a seventh as many.
 #
 # </details>
@@ -735,37 +764,41 @@ course.verify("7.5", sweep_inverse_solution)
 # %% [markdown] tags=["exercise"]
 # ### Exercise 7.6: Training a MAF is training an IAF
 #
-# *Exam level, on paper.* Data come from a density $p$, and a MAF with map $g_\psi$ has density $p_X$. Let $q$ be the
-# density of $g_\psi(x)$ when $x \sim p$. Show that
+# *Exam level, on paper.* A MAF with map $g_\psi$ is fitted to data from a density $p$. Let $r$ be the
+# density of $g_\psi(x)$ when $x \sim p$. Exercise 4.5 showed that
+# $\mathrm{KL}(p \,\|\, p_X) = \mathrm{KL}(r \,\|\, p_Z)$.
 #
-# $$\mathrm{KL}(p \,\|\, p_X) = \mathrm{KL}(q \,\|\, p_Z) .$$
-#
-# Explain why the right-hand side is the objective of variational inference with an IAF. What are its base and its target,
-# and why can we minimise it without being able to evaluate $p$?
+# 1. Explain why the right-hand side is the objective of variational inference with an IAF. What are its
+#    base and its target, and why can we minimise it without being able to evaluate $p$?
+# 2. The trained MAF samples too slowly, so you train a real IAF, with density $q$, to imitate it. You can
+#    minimise $\mathrm{KL}(q \,\|\, p_X)$ or $\mathrm{KL}(p_X \,\|\, q)$. If each flow has $K$ layers,
+#    inverted by the loop, how many passes does one estimate of each divergence take?
+# 3. What is the risk of the cheaper choice, and would its value warn you?
 
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# Write the change of variables twice, for the same map and with $z = g_\psi(x)$:
-#
-# $$p_X(x) = p_Z(z)\, \lvert\det J_g(x)\rvert, \qquad p(x) = q(z)\, \lvert\det J_g(x)\rvert .$$
-#
-# Dividing one by the other cancels the determinant, so $p(x)/p_X(x) = q(z)/p_Z(z)$. When $x \sim p$, we have $z \sim q$ by
-# definition. Hence
-#
-# $$
-# \mathrm{KL}(p \,\|\, p_X) = \mathbb{E}_{x \sim p}\left[\log \frac{p(x)}{p_X(x)}\right]
-# = \mathbb{E}_{z \sim q}\left[\log \frac{q(z)}{p_Z(z)}\right] = \mathrm{KL}(q \,\|\, p_Z) .
-# $$
-#
-# Now read $q$ as a model. It draws from a base, $p$, and pushes the draw through autoregressive layers in their
+# **1.** Read $r$ as a model. It draws from a base, $p$, and pushes the draw through autoregressive layers in their
 # fast direction, so it is an IAF. The right-hand side is the KL from that model to a target, $p_Z$, which is what
-# variational inference minimises. Written out, it is
+# variational inference minimises. By chapter 5's formula for the density of a sample, it is
 #
-# $$\mathbb{E}_{x \sim p}\big[\log p(x) - \log\lvert\det J_g(x)\rvert - \log p_Z(g_\psi(x))\big] .$$
+# $$
+# \begin{aligned}
+# &\mathbb{E}_{x \sim p}\big[\log p(x) - \log\lvert\det J_g(x)\rvert \\
+# &\qquad\quad {} - \log p_Z(g_\psi(x))\big] .
+# \end{aligned}
+# $$
 #
 # The first term does not contain $\psi$, so draws from $p$ are all we need. The other two are minus the MAF's
 # log-likelihood.
+#
+# **2.** $\mathrm{KL}(q \,\|\, p_X)$ needs the IAF's samples with their own density, and the MAF's density at
+# those points. Both are fast directions: $2K$ passes. $\mathrm{KL}(p_X \,\|\, q)$ needs the MAF's samples,
+# and the IAF's density at points that it did not draw. Both are slow: $2Kd$ passes.
+#
+# **3.** The cheaper one is a reverse KL, so the IAF may drop some of the MAF's modes
+# ([chapter 6](06_coupling.py)). This time the value does warn you. The target $p_X$ is normalized, so we
+# estimate the KL itself, and an IAF that keeps only a share $w$ of the mass cannot bring it below $-\log w$.
 #
 # </details>
 

@@ -50,7 +50,10 @@ course.setup()
 # corner to the other:
 #
 # $$
-# -B = u_0 < u_1 < \dots < u_M = B, \qquad -B = v_0 < v_1 < \dots < v_M = B.
+# \begin{gathered}
+# -B = u_0 < u_1 < \dots < u_M = B, \\
+# -B = v_0 < v_1 < \dots < v_M = B.
+# \end{gathered}
 # $$
 #
 # (In this chapter a subscript on $u$ or $v$ numbers a knot, not a coordinate.) The $M$ intervals
@@ -58,20 +61,13 @@ course.setup()
 # box the map is the identity, and we fix $\delta_0 = \delta_M = 1$ to meet it without a corner.
 #
 # Here is the library's spline $\tau$, with $B = 4$ and five bins. Used as $g$, it gives the density
-# $p_X(x) = p_Z(\tau(x))\, \tau'(x)$. The slider scales its parameters, starting from zero.
+# $p_X(x) = p_Z(\tau(x))\, \tau'(x)$. The slider scales its parameters, and at zero it is the identity.
 #
-# > **Predict.** The middle bin becomes nearly flat. Does the density there rise or fall?
+# > **Predict.** As the strength grows, the middle bin flattens. Does the density there rise or fall?
 
-# %%
-B = 4.0
-library = nflib.SplineMap(bins=5, bound=B).double()
-for_widths = [0.0, 0.3, -0.2, 0.0, 0.4]
-for_heights = [0.3, 0.4, -2.2, 0.3, 0.6]
-for_slopes = [0.4, -1.3, -1.5, 0.7]
-params = torch.tensor(for_widths + for_heights + for_slopes).double()
-
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
-    lambda strength: figures.map_and_density(library, strength * params),
+    figures.map_and_density,
     torch.linspace(0, 1.4, 8),
     label="strength",
     start=5,
@@ -87,21 +83,25 @@ course.slider(
 # ## One bin
 #
 # What curve should join two knots? Take the bin from $(u_k, v_k)$ to $(u_{k+1}, v_{k+1})$. Measure
-# the position $\xi$ and the height $t$ as fractions of the bin, and call its mean slope $s$:
+# the position $\xi$ and the height $\eta$ as fractions of the bin, and call its mean slope $s$:
 #
 # $$
-# \xi = \frac{u - u_k}{u_{k+1} - u_k}, \qquad t = \frac{v - v_k}{v_{k+1} - v_k}, \qquad
+# \begin{gathered}
+# \xi = \frac{u - u_k}{u_{k+1} - u_k}, \quad \eta = \frac{v - v_k}{v_{k+1} - v_k}, \\
 # s = \frac{v_{k+1} - v_k}{u_{k+1} - u_k}.
+# \end{gathered}
 # $$
 #
-# By the chain rule, $dv/du = s \, dt/d\xi$. We need a curve that rises from $t = 0$ to $t = 1$, with
+# By the chain rule, $dv/du = s \, d\eta/d\xi$. We need a curve that rises from $\eta = 0$ to $\eta = 1$, with
 # $dv/du = \delta_k$ at one end and $\delta_{k+1}$ at the other. That makes four conditions, too many
 # for a line or a parabola. A cubic can meet all four, but may turn downhill on the way. Durkan et al.
 # (2019) use a ratio of two quadratics, a **rational quadratic**:
 #
 # $$
-# t = \frac{s \xi^2 + \delta_k \, \xi (1 - \xi)}{D}, \qquad
+# \begin{gathered}
+# \eta = \frac{s \xi^2 + \delta_k \, \xi (1 - \xi)}{D}, \\
 # D = s + (\delta_k + \delta_{k+1} - 2s) \, \xi (1 - \xi).
+# \end{gathered}
 # $$
 
 
@@ -111,6 +111,7 @@ def bin_height(xi, s, d0, d1):  # d0 and d1 are the slopes at the left and right
     return (s * xi**2 + d0 * mixed) / (s + (d0 + d1 - 2 * s) * mixed)
 
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
     lambda slope: figures.one_bin(bin_height, slope),
     [0.1, 0.25, 0.5, 1, 2, 3, 4, 6, 9],
@@ -131,20 +132,28 @@ course.slider(
 # $\infty$ across the bin. Since $1 - 2\xi(1 - \xi) = \xi^2 + (1 - \xi)^2$, the denominator is
 #
 # $$
-# D = \big[s \xi^2 + \delta_k \, \xi (1 - \xi)\big] + \big[s (1 - \xi)^2 + \delta_{k+1} \, \xi (1 - \xi)\big],
+# \begin{aligned}
+# D &= \big[s \xi^2 + \delta_k \, \xi (1 - \xi)\big] \\
+# &\quad {} + \big[s (1 - \xi)^2 + \delta_{k+1} \, \xi (1 - \xi)\big],
+# \end{aligned}
 # $$
 #
-# which is positive. The first bracket is the numerator of $t$. Dividing both brackets by $(1 - \xi)^2$ gives
+# which is positive. The first bracket is the numerator of $\eta$. Dividing both brackets by $(1 - \xi)^2$ gives
 #
 # $$
-# t = \frac{P}{P + Q}, \qquad P = s r^2 + \delta_k r, \qquad Q = s + \delta_{k+1} r.
+# \eta = \frac{P}{P + Q}, \qquad
+# \begin{aligned}
+# P &= s r^2 + \delta_k r, \\
+# Q &= s + \delta_{k+1} r.
+# \end{aligned}
 # $$
 #
-# By the quotient rule $dt/dr = (P'Q - PQ') / (P + Q)^2$, and
+# By the quotient rule $d\eta/dr = (P'Q - PQ') / (P + Q)^2$, and
 #
 # $$
 # \begin{aligned}
-# P'Q - PQ' &= (2 s r + \delta_k)(s + \delta_{k+1} r) - (s r^2 + \delta_k r) \, \delta_{k+1} \\
+# P'Q - PQ' &= (2 s r + \delta_k)(s + \delta_{k+1} r) \\
+# &\quad {} - (s r^2 + \delta_k r) \, \delta_{k+1} \\
 # &= s \, (\delta_{k+1} r^2 + 2 s r + \delta_k).
 # \end{aligned}
 # $$
@@ -152,7 +161,10 @@ course.slider(
 # Now multiply by $dr/d\xi = 1 / (1 - \xi)^2$ and by $s$, and substitute $P + Q = D / (1 - \xi)^2$:
 #
 # $$
-# \frac{dv}{du} = \frac{s^2 \big[\delta_{k+1} \xi^2 + 2 s \, \xi (1 - \xi) + \delta_k (1 - \xi)^2\big]}{D^2}.
+# \begin{aligned}
+# \frac{dv}{du} = \frac{s^2}{D^2} \big[&\delta_{k+1} \xi^2 + 2 s \, \xi (1 - \xi) \\
+# &+ \delta_k (1 - \xi)^2\big].
+# \end{aligned}
 # $$
 #
 # No term is negative, and they never all vanish, so the slope is positive whatever positive $s$,
@@ -176,13 +188,15 @@ def bin_slope(xi, s, d0, d1):
 # knots. With the $M - 1$ inner slopes, that is $3M - 1$ parameters for each moved coordinate, where
 # the affine map had two.
 #
-# Libraries differ in the details. `nflows`, for one, makes a slope from a parameter $p$ by the softplus,
-# $\log(1 + e^p)$. In `nflib` each parameter is a **base-2 logarithm, clamped to $[-5, 5]$**: a slope parameter
-# of 3 means $\delta = 8$, and anything above 5 means $\delta = 32$. The clamp keeps bins from becoming
-# too thin or too flat to invert accurately. Zeros give equal bins and unit slopes, which is the identity.
-
+# In `nflib` each parameter is a **base-2 logarithm, clamped to $[-5, 5]$**: a slope parameter of 3 means
+# $\delta = 8$, and anything above 5 means $\delta = 32$. Zeros give equal bins and unit slopes, which is the
+# identity. The clamp keeps sizes and end slopes away from zero and infinity. Even so, a very low bin between
+# two steep knots can be too flat in the middle for `float32` to invert.
 
 # %%
+B = 4.0
+
+
 def make_knots(params):
     M = (len(params) + 1) // 3
     widths, heights, inner = (2 ** params.clamp(-5, 5)).split([M, M, M - 1])
@@ -194,6 +208,16 @@ def make_knots(params):
     return edges(widths), edges(heights), torch.cat([one, inner, one])
 
 
+# Five widths, five heights and four slopes.
+mild = torch.tensor([0, 1, -1, 0, 1, 1, 0, -2, 1, 0, 1, -1, -2, 1]).double()
+for name, values in zip(["us", "vs", "slopes"], make_knots(mild), strict=True):
+    print(f"{name:6}", *(f"{value:5.2f}" for value in values))
+
+# %% [markdown]
+# To evaluate the spline, first find each point's bin. `searchsorted` counts the inner knots that lie
+# below the point, and that count is the bin's number.
+
+
 # %%
 def find_bin(points, edges):
     return torch.searchsorted(edges[1:-1], points.detach())
@@ -203,123 +227,130 @@ def spline(u, us, vs, slopes):
     k = find_bin(u, us)
     width, height = us.diff()[k], vs.diff()[k]
     xi = ((u - us[k]) / width).clamp(0, 1)
-    shape = height / width, slopes[k], slopes[k + 1]
-    v = vs[k] + height * bin_height(xi, *shape)
-    return torch.where(u.abs() < B, v, u), bin_slope(xi, *shape).log()
+    s, d0, d1 = height / width, slopes[k], slopes[k + 1]
+    v = vs[k] + height * bin_height(xi, s, d0, d1)
+    return torch.where(u.abs() < B, v, u), bin_slope(xi, s, d0, d1).log()
 
 
 # %% [markdown]
 # Outside the box, $\xi$ is clamped to an outer knot, where the slope is 1, so the log-slope is
-# correctly zero. We check the slope against autograd, and the whole map against the library on the
-# same knots. The second set of parameters is wild enough to reach the clamp.
+# correctly zero. We check the slope against autograd, and the whole map against `nflib.SplineMap`. A
+# second, wild set of parameters has a width, a height and two slopes beyond the clamp.
 
 # %%
-u = torch.linspace(-5, 5, 1000, dtype=torch.float64)
-wild = 3 * params.flip(0)
-assert wild.abs().max() > 5
+wild = torch.tensor([2, -6, 0, 1, 3, 0, -2, 6, -1, 3, -6, 2, 1, 6]).double()
+library = nflib.SplineMap(bins=5, bound=B).double()
+u = torch.linspace(-5, 5, 1000, dtype=torch.float64, requires_grad=True)
 
 
-def at_each_point(p):  # the library takes a column of parameters for each point
-    return p[:, None].expand(-1, len(u))
+def agree(name, *pairs):
+    worst = torch.cat([ours - theirs for ours, theirs in pairs]).abs().max()
+    print(f"{name:16} differs by {worst:.0e}")
+    assert worst < 1e-8
 
 
-def agree(name, ours, theirs):
-    print(f"{name:32} largest difference {(ours - theirs).abs().max():.0e}")
-    assert torch.allclose(ours, theirs, rtol=0, atol=1e-8)
-
-
-# %%
-for p in (params, wild):
-    leaf = u.clone().requires_grad_()
-    v, log_slope = spline(leaf, *make_knots(p))
-    (slope,) = torch.autograd.grad(v.sum(), leaf)
-    library_v, library_log_slope = library(u, at_each_point(p))
-    agree("log-slope, against autograd", log_slope, slope.log())
-    agree("value, against nflib", v, library_v)
-    agree("log-slope, against nflib", log_slope, library_log_slope)
+for name, params in {"mild": mild, "wild": wild}.items():
+    v, log_slope = spline(u, *make_knots(params))
+    (slope,) = torch.autograd.grad(v.sum(), u)
+    columns = params[:, None].expand(-1, len(u))  # nflib takes a column for each point
+    their_v, their_log_slope = library(u, columns)
+    agree(f"{name}, autograd", (log_slope, slope.log()))
+    agree(f"{name}, nflib", (v, their_v), (log_slope, their_log_slope))
 
 # %% [markdown]
 # ## The inverse
 #
 # Given $v$, look for its bin among the $v_k$. The map is increasing, so $u$ lies in the bin with the
-# same number. We now know $t$, and want $\xi$. Rearranging $t = P / (P + Q)$ as $(1 - t) P - t Q = 0$
+# same number. We now know $\eta$, and want $\xi$. Rearranging $\eta = P / (P + Q)$ as $(1 - \eta) P - \eta Q = 0$
 # gives a quadratic equation for the odds:
 #
 # $$
-# s (1 - t) \, r^2 + q \, r - s t = 0, \qquad q = (1 - t) \, \delta_k - t \, \delta_{k+1}.
+# \begin{gathered}
+# s (1 - \eta) \, r^2 + \beta \, r - s \eta = 0, \\
+# \beta = (1 - \eta) \, \delta_k - \eta \, \delta_{k+1}.
+# \end{gathered}
 # $$
 #
 # Its **discriminant**, the quantity under the square root of the quadratic formula, is
 #
 # $$
-# \Delta = q^2 + 4 s^2 \, t (1 - t).
+# \Delta = \beta^2 + 4 s^2 \, \eta (1 - \eta).
 # $$
 #
-# For $0 < t < 1$ we have $\sqrt\Delta > \lvert q \rvert$, so one root is positive and the other
+# For $0 < \eta < 1$ we have $\sqrt\Delta > \lvert \beta \rvert$, so one root is positive and the other
 # negative. Odds are positive, which settles the choice:
 #
 # $$
-# r = \frac{\sqrt\Delta - q}{2 s (1 - t)} = \frac{2 s t}{\sqrt\Delta + q}.
+# r = \frac{\sqrt\Delta - \beta}{2 s (1 - \eta)} = \frac{2 s \eta}{\sqrt\Delta + \beta}.
 # $$
 #
-# The two forms are equal because $(\sqrt\Delta - q)(\sqrt\Delta + q) = 4 s^2 t (1 - t)$. The first
-# divides by zero at $t = 1$, and the second loses its denominator to cancellation when $q$ is negative
-# and $\sqrt\Delta$ is close to $-q$. We can avoid both. If two fractions are equal, adding their
+# The two forms are equal because $(\sqrt\Delta - \beta)(\sqrt\Delta + \beta) = 4 s^2 \eta (1 - \eta)$. The first
+# divides by zero at $\eta = 1$, and the second loses its denominator to cancellation when $\beta$ is negative
+# and $\sqrt\Delta$ is close to $-\beta$. We can avoid both. If two fractions are equal, adding their
 # numerators and adding their denominators gives the same value again, so
 #
 # $$
-# r = \frac{2 s t + \sqrt\Delta - q}{2 s (1 - t) + \sqrt\Delta + q}, \qquad
-# \xi = \frac{r}{1 + r} = \frac{2 s t + \sqrt\Delta - q}{2 \, (s + \sqrt\Delta)}.
+# \begin{aligned}
+# r &= \frac{2 s \eta + \sqrt\Delta - \beta}{2 s (1 - \eta) + \sqrt\Delta + \beta}, \\
+# \xi = \frac{r}{1 + r} &= \frac{2 s \eta + \sqrt\Delta - \beta}{2 \, (s + \sqrt\Delta)}.
+# \end{aligned}
 # $$
 #
-# The last denominator is at least $2s$. As always, the inverse's log-slope is minus the map's own, at
+# The last denominator is a sum of positive terms. The numerator can still cancel, but harmlessly: the
+# rounding error is a tiny fraction of $\sqrt\Delta$, and we divide it by more than $\sqrt\Delta$. As always, the inverse's log-slope is minus the map's own, at
 # the point just found.
 
 
 # %%
-def bin_position(t, s, d0, d1):
-    q = (1 - t) * d0 - t * d1
-    root = (q**2 + 4 * s**2 * t * (1 - t)).sqrt()
-    return (2 * s * t + root - q) / (2 * (s + root))
+def bin_position(eta, s, d0, d1):
+    beta = (1 - eta) * d0 - eta * d1
+    root = (beta**2 + 4 * s**2 * eta * (1 - eta)).sqrt()
+    return (2 * s * eta + root - beta) / (2 * (s + root))
 
 
 def spline_inverse(v, us, vs, slopes):
     k = find_bin(v, vs)
     width, height = us.diff()[k], vs.diff()[k]
-    shape = height / width, slopes[k], slopes[k + 1]
-    xi = bin_position(((v - vs[k]) / height).clamp(0, 1), *shape)
+    s, d0, d1 = height / width, slopes[k], slopes[k + 1]
+    xi = bin_position(((v - vs[k]) / height).clamp(0, 1), s, d0, d1)
     u = us[k] + width * xi
-    return torch.where(v.abs() < B, u, v), -bin_slope(xi, *shape).log()
+    return torch.where(v.abs() < B, u, v), -bin_slope(xi, s, d0, d1).log()
 
 
 # %%
-for p in (params, wild):
-    leaf = spline(u, *make_knots(p))[0].requires_grad_()
-    back, log_slope = spline_inverse(leaf, *make_knots(p))
-    (slope,) = torch.autograd.grad(back.sum(), leaf)
-    library_back, library_log_slope = library.inverse(leaf, at_each_point(p))
-    agree("there and back again", back, u)
-    agree("log-slope, against autograd", log_slope, slope.log())
-    agree("value, against nflib", back, library_back)
-    agree("log-slope, against nflib", log_slope, library_log_slope)
+for name, params in {"mild": mild, "wild": wild}.items():
+    v, _ = spline(u, *make_knots(params))
+    back, log_slope = spline_inverse(v, *make_knots(params))
+    (slope,) = torch.autograd.grad(back.sum(), v)
+    their_u, their_log_slope = library.inverse(v, params[:, None].expand(-1, len(u)))
+    agree(f"{name}, round trip", (back, u))
+    agree(f"{name}, autograd", (log_slope, slope.log()))
+    agree(f"{name}, nflib", (back, their_u), (log_slope, their_log_slope))
 
 # %% [markdown]
 # ### A discriminant that rounds below zero
 #
 # Why go by way of the odds? The textbook route solves for $\xi$ directly, and it can fail. Collecting
-# powers of $\xi$ in $s \xi^2 + \delta_k \xi (1 - \xi) - t D = 0$ gives $a \xi^2 + b \xi + c = 0$, with
+# powers of $\xi$ in $s \xi^2 + \delta_k \xi (1 - \xi) - \eta D = 0$ gives $a \xi^2 + b \xi + c = 0$, with
 #
 # $$
-# a = s - q - 2 s t, \qquad b = q + 2 s t, \qquad c = -s t,
+# \begin{gathered}
+# a = s - \beta - 2 s \eta, \\
+# b = \beta + 2 s \eta, \qquad c = -s \eta,
+# \end{gathered}
 # $$
 #
 # and the root is $\xi = 2c / (-b - \sqrt{b^2 - 4ac})$. The discriminant is ours in disguise:
 #
 # $$
-# b^2 - 4ac = (q^2 + 4 q s t + 4 s^2 t^2) + (4 s^2 t - 4 q s t - 8 s^2 t^2) = \Delta.
+# \begin{aligned}
+# b^2 - 4ac &= (\beta^2 + 4 \beta s \eta + 4 s^2 \eta^2) \\
+# &\quad {} + (4 s^2 \eta - 4 \beta s \eta - 8 s^2 \eta^2) \\
+# &= \Delta.
+# \end{aligned}
 # $$
 #
-# To a computer the two differ. At the top of a bin, where $t = 1$, we have $\Delta = \delta_{k+1}^2$. If
+# To a computer the two differ. At the top of a bin, where $\eta = 1$, we have $\Delta = \delta_{k+1}^2$. If
 # the bin is steep and ends flat, $b^2$ and $4ac$ are both near $4 s^2$, and their tiny difference is
 # lost in the seven digits of `float32`. It can come out negative, and its square root is then NaN, "not a
 # number". Our form adds two terms that cannot
@@ -328,17 +359,17 @@ for p in (params, wild):
 # %%
 n = 100_000
 s, d0, d1 = 10 + 90 * torch.rand(n), torch.ones(n), 0.01 + 0.09 * torch.rand(n)
-t = 1 - 1e-6 * torch.rand(n)
+eta = 1 - 1e-6 * torch.rand(n)
 
 
-def textbook_position(t, s, d0, d1):
-    q = (1 - t) * d0 - t * d1
-    a, b, c = s - q - 2 * s * t, q + 2 * s * t, -s * t
+def textbook_position(eta, s, d0, d1):
+    beta = (1 - eta) * d0 - eta * d1
+    a, b, c = s - beta - 2 * s * eta, beta + 2 * s * eta, -s * eta
     return 2 * c / (-b - (b**2 - 4 * a * c).sqrt())
 
 
-textbook, stable = textbook_position(t, s, d0, d1), bin_position(t, s, d0, d1)
-precise = textbook_position(t.double(), s.double(), d0.double(), d1.double())
+textbook, stable = textbook_position(eta, s, d0, d1), bin_position(eta, s, d0, d1)
+precise = textbook_position(eta.double(), s.double(), d0.double(), d1.double())
 error = (stable - precise).abs().max()
 
 print(f"NaNs: textbook form {textbook.isnan().sum()}, ours {stable.isnan().sum()}")
@@ -411,6 +442,8 @@ def fit_on(base):
 
 
 normal, student = fit_on(nflib.StandardNormal(1)), fit_on(nflib.StudentT(1, df=4.0))
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.tails({"normal base": normal, "t base": student}, truth, heavy),
     "Two fitted densities and the truth. They nearly agree in the centre. On "
@@ -420,7 +453,7 @@ course.show(
 # %% [markdown]
 # In the centre there is little to choose between them. The logarithmic axes show the difference:
 # soon after the data run out, the flow on the normal base declares further values all but impossible.
-# Training can raise $\sigma$ and so widen the box, but that only postpones the plunge. Let us measure the error in the centre,
+# It may first bulge, to catch the few farthest points. Training can raise $\sigma$ and so widen the box, but that only postpones the plunge. Let us measure the mean error of the density on $[-3, 3]$,
 # and the slopes far out.
 
 
@@ -430,37 +463,38 @@ def centre_and_tail(log_prob):
     gap = (log_prob(centre).flatten().exp() - truth.log_prob(centre[:, 0]).exp()).abs()
     far, farther = log_prob(torch.tensor([[1e3], [1e4]])).flatten()
     slope = (farther - far) / math.log(10)
-    return {"mean error on [-3, 3]": gap.mean().item(), "tail slope": slope.item()}
+    return {"centre error": gap.mean().item(), "tail slope": slope.item()}
 
 
 models = {"truth": truth, "normal base": normal, "t base": student}
 found = {name: centre_and_tail(model.log_prob) for name, model in models.items()}
-course.table(found)
-assert all(row["mean error on [-3, 3]"] < 0.03 for row in found.values())
+assert all(row["centre error"] < 0.03 for row in found.values())
 assert abs(found["t base"]["tail slope"] + 5) < 0.01
 assert found["normal base"]["tail slope"] < -1000
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+course.table({name: {k: f"{x:.3g}" for k, x in row.items()} for name, row in found.items()})
 
 # %% [markdown]
 # The t base gives a slope of $-5$, its own, and not the data's $-4$. That is far better than a plunge,
 # but the tail was *assumed*, not learned. More bins or more spline layers cannot change it (exercise
 # 8.6). The other remedy is a layer that lets the slope of $f$ grow without limit. The library's recipes
-# take that route. Their `Standardize` layer, at the start of $g$, scales the data and grows only
-# logarithmically far out, which makes the tails heavier than the base's. [Chapter 9](09_your_data.py)
-# explains that layer, and [chapter 11](11_clinic.py) tries it on this distribution.
+# have one: far out its $g$ is logarithmic, so its $f$ is exponential and stretches the base's tails.
+# [Chapter 11](11_clinic.py) tries it on this distribution.
 #
 # ## Affine against spline
 #
 # Put `SplineMap` in place of `AffineMap` in a coupling or autoregressive layer, so that the conditioner
 # chooses a new set of knots for every point, and you have a **neural spline flow**. The recipe is
-# `nflib.nsf`. Is it better than Real NVP on the airports?
+# `nflib.nsf`, which is autoregressive unless you pass `coupling=True`. Is it better than Real NVP on the airports?
 #
 # A fair contest needs an equal budget. With eight bins the conditioner has 23 outputs instead of two, so
 # we widen the affine flow's networks until the numbers of weights match. A spline layer also takes
-# longer to run, so we enter a second affine flow, with twice the depth and narrower networks, to match its time.
+# longer to run, so we enter a second affine flow, with twice the depth and narrower networks, to come nearer its time.
 #
-# All three get the same rows, number of steps and learning rate. (`smooth=False` keeps `fit_density` from
-# adding synthetic rows, a guard against overfitting that chapter 9 describes.) One run could be luck, so
-# each flow is trained on four seeds.
+# All three get the same rows, number of steps and learning rate. (`smooth=False` asks for plain maximum
+# likelihood, without the guard against overfitting of [chapter 9](09_your_data.py).) One run could be luck, so
+# each flow is trained on four seeds, and scored by its mean log-likelihood on the held-out rows.
 
 # %%
 recipes = {
@@ -480,26 +514,21 @@ def fitted(recipe, seed):
 
 
 # %%
-flows, seconds = {}, {}
+flows, seconds, scores, weights = {}, {}, {}, {}
 for name, recipe in recipes.items():
     start = time.process_time()
-    flows[name] = [fitted(recipe, seed) for seed in seeds]
+    flows[name] = runs = [fitted(recipe, seed) for seed in seeds]
     seconds[name] = (time.process_time() - start) / len(seeds)
-
-# %%
-scores, results = {}, {}
-for name, runs in flows.items():
     scores[name] = torch.stack([run.log_prob(held_out) for run in runs])  # seed, row
-    results[name] = {
-        "weights": sum(p.numel() for p in runs[0].parameters()),
-        "CPU seconds a fit": seconds[name],
-        "held-out log-likelihood": scores[name].mean(),
-        "s.d. over seeds": scores[name].mean(1).std(),
-    }
-course.table(results)
+    weights[name] = sum(p.numel() for p in runs[0].parameters())
+assert max(weights.values()) < 1.03 * min(weights.values())
 
-weights = [row["weights"] for row in results.values()]
-assert max(weights) < 1.03 * min(weights)
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+results = {
+    name: {"weights": weights[name], "seconds": f"{seconds[name]:.1f}", "score": score.mean()}
+    for name, score in scores.items()
+}
+course.table(results)
 course.show(
     figures.contest(flows, scores, held_out),
     "Three fitted densities of US airports, and each seed's held-out score. The "
@@ -515,30 +544,36 @@ course.show(
 # give other scores. As in [chapter 4](04_reverse.py), we take the difference row by row, which cancels what
 # the flows share, such as a remote airport that every model finds unlikely. That gives a table of gains, by
 # seed and row. We compute one standard error from the seeds' means and one from the rows' means. Treating
-# the two errors as independent, we add their squares and take the square root.
+# the two errors as independent, we add their squares and take the square root. We call a gain of more
+# than two combined standard errors a win, and a smaller one a tie. With only four seeds the first error is
+# itself rough, so this rule promises less than the usual 95%.
 
 # %%
 gains = {}
 for rival in ("affine, 4 layers", "affine, 8 layers"):
     gain = scores["spline, 4 layers"] - scores[rival]
     by_seed, by_row = (m.std() / len(m) ** 0.5 for m in (gain.mean(1), gain.mean(0)))
+    combined = by_seed.hypot(by_row)
     gains[rival] = {
         "spline's gain": gain.mean(),
         "s.e. from seeds": by_seed,
         "s.e. from rows": by_row,
-        "combined s.e.": by_seed.hypot(by_row),
+        "combined s.e.": combined,
+        "gain / s.e.": gain.mean() / combined,
     }
-course.table(gains)
 
 shallow, deep = gains.values()
-assert shallow["spline's gain"] > 2 * shallow["combined s.e."]
+assert shallow["gain / s.e."] > 2
 assert all(0 < row["spline's gain"] < 0.2 for row in (shallow, deep))
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+course.table({k: {"4 layers": shallow[k], "8 layers": deep[k]} for k in shallow})
+
 # %% [markdown]
-# At equal depth the spline wins by more than two standard errors. The gain is modest: a tenth of a nat
-# would mean about 10% more density at a typical held-out airport. The spline is also ahead of the
-# deeper affine flow; hold that gain against its standard error before you call it a win. Notice that
-# more seeds would shrink only one of the two errors. The other needs more airports.
+# Each column is an affine rival. At equal depth the spline wins. On these airports it is ahead of the deeper
+# flow too, and the last row says whether by enough to win. Either gain is modest: each hundredth of a nat
+# means about 1% more density at a typical held-out airport. More seeds would shrink only one of the two
+# errors. The other needs more airports.
 #
 # This is one data set, with a short budget and an untuned learning rate, so take away the method more
 # than the ranking. Splines have most to offer where a conditional density has several modes or sharp
@@ -549,7 +584,7 @@ assert all(0 < row["spline's gain"] < 0.2 for row in (shallow, deep))
 # - A rational-quadratic spline joins $M + 1$ knots with chosen slopes. It takes $3M - 1$ free
 #   parameters, and is increasing and continuously differentiable for all their values.
 # - Its inverse is a bin search and one quadratic equation. Write the discriminant as
-#   $q^2 + 4 s^2 t (1 - t)$, which rounding cannot make negative.
+#   $\beta^2 + 4 s^2 \eta (1 - \eta)$, which rounding cannot make negative.
 # - Outside its box it is the identity. Scale the data first, and expect the base's tails unless another
 #   layer changes them.
 # - Compare flows at a stated budget, on the same held-out rows, with errors from both seeds and rows.
@@ -571,7 +606,7 @@ course.check("8.1", answer)
 # <details><summary>Solution</summary>
 #
 # Here $s = 4/2 = 2$ and $\xi = 1/2$, so $\xi^2$, $\xi(1 - \xi)$ and $(1 - \xi)^2$ all equal $1/4$. Then
-# $D = 2 + (1 + 5 - 4)/4 = 5/2$ and $t = (2/4 + 1/4) / D = 3/10$, which gives $v = 2 + 4t = 3.2$. The slope is
+# $D = 2 + (1 + 5 - 4)/4 = 5/2$ and $\eta = (2/4 + 1/4) / D = 3/10$, which gives $v = 2 + 4 \eta = 3.2$. The slope is
 #
 # $$
 # \frac{dv}{du} = \frac{2^2 \, (5 + 4 + 1) / 4}{(5/2)^2} = 1.6.
@@ -588,7 +623,7 @@ course.verify("8.1", (3.2, 1.6))
 # %% [markdown] tags=["exercise"]
 # ### Exercise 8.2: And back
 #
-# *On paper.* In the same bin, find the $u$ that gives $v = 4$, to three decimals. Here is a tempting
+# *Standard, on paper.* In the same bin, find the $u$ that gives $v = 4$, to three decimals. Here is a tempting
 # short cut: to invert a spline, exchange the $u_k$ with the $v_k$, take the reciprocals of the slopes,
 # and use the forward formula. Does that give the same answer?
 
@@ -600,10 +635,13 @@ course.check("8.2", answer)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# Now $t = 1/2$, so $q = 1/2 - 5/2 = -2$ and $\Delta = 4 + 4 \cdot 4 / 4 = 8$. Hence
+# Now $\eta = 1/2$, so $\beta = 1/2 - 5/2 = -2$ and $\Delta = 4 + 4 \cdot 4 / 4 = 8$. Hence
 #
 # $$
-# \xi = \frac{2 + \sqrt8 + 2}{2 \, (2 + \sqrt8)} = \frac{1}{\sqrt2}, \qquad u = 1 + 2\xi = 1 + \sqrt2 = 2.414.
+# \begin{gathered}
+# \xi = \frac{2 + \sqrt8 + 2}{2 \, (2 + \sqrt8)} = \frac{1}{\sqrt2}, \\
+# u = 1 + 2\xi = 1 + \sqrt2 = 2.414.
+# \end{gathered}
 # $$
 #
 # The short cut's bin has mean slope $1/2$ and end slopes $1$ and $1/5$. At its midpoint the relative height
@@ -620,7 +658,7 @@ course.verify("8.2", 1 + math.sqrt(2))
 # %% [markdown] tags=["exercise"]
 # ### Exercise 8.3: From knots to parameters
 #
-# *In code.* Undo `make_knots`. Given `us`, `vs` and `slopes`, each of length $M + 1$, return $3M - 1$
+# *Standard, in code.* Undo `make_knots`. Given `us`, `vs` and `slopes`, each of length $M + 1$, return $3M - 1$
 # parameters that make `nflib.SplineMap` pass through those knots with those slopes. You may assume that
 # all widths, heights and slopes lie between $1/32$ and $32$. Is the answer unique?
 
@@ -656,7 +694,7 @@ course.verify("8.3", to_params_solution)
 # %% [markdown] tags=["exercise"]
 # ### Exercise 8.4: Straight pieces
 #
-# *In code.* The simplest spline joins the knots with straight lines. Write its inverse: given `v` of
+# *Standard, in code.* The simplest spline joins the knots with straight lines. Write its inverse: given `v` of
 # shape `(n,)`, return `u` and the log-slope of the inverse map, both of shape `(n,)`. The map is the
 # identity outside the box, whose corners are the first and last knots. Then say what its density would
 # look like in this chapter's first figure.
@@ -698,9 +736,9 @@ course.verify("8.4", linear_inverse_solution)
 # %% [markdown] tags=["exercise"]
 # ### Exercise 8.5: Why not a cubic?
 #
-# *On paper.* Take a bin with $s = 1$ and the same slope $\delta > 0$ at both ends, as in the second slider.
+# *Standard, on paper.* Take a bin with $s = 1$ and the same slope $\delta > 0$ at both ends, as in the second slider.
 #
-# 1. Find the cubic $t(\xi)$ that meets the four conditions. Above what $\delta$ does it turn downhill?
+# 1. Find the cubic $\eta(\xi)$ that meets the four conditions. Above what $\delta$ does it turn downhill?
 # 2. Find the rational quadratic's slope at $\xi = 1/2$ as a function of $\delta$, and evaluate it at $\delta = 9$.
 
 # %% tags=["exercise"]
@@ -713,7 +751,7 @@ course.check("8.5", answer)
 #
 # 1. The cubic's slope is a quadratic that equals $\delta$ at both ends, so it is $\delta + C \xi (1 - \xi)$
 #    for some $C$. It must integrate to 1 over the bin: $\delta + C/6 = 1$. Hence $C = 6 (1 - \delta)$ and
-#    $t = \delta \xi + (1 - \delta)(3 \xi^2 - 2 \xi^3)$. For $\delta \le 1$ the slope is at least $\delta$. For
+#    $\eta = \delta \xi + (1 - \delta)(3 \xi^2 - 2 \xi^3)$. For $\delta \le 1$ the slope is at least $\delta$. For
 #    $\delta > 1$ it is least at $\xi = 1/2$, where it equals $(3 - \delta) / 2$, which is negative once $\delta > 3$.
 # 2. At $\xi = 1/2$, both $D$ and the bracket in the slope formula equal $(1 + \delta) / 2$. The slope is
 #    therefore $2 / (1 + \delta)$, which is $0.2$ at $\delta = 9$. It tends to zero and never arrives.
@@ -745,8 +783,8 @@ course.check("8.6", answer)
 # <details><summary>Solution</summary>
 #
 # 1. The scaling takes 20 to 5. That is outside the box, so every spline leaves it alone, and $z = 5$ with
-#    $g' = 1/2$. The normal base gives $-25/2 - \tfrac12 \log 2\pi - \log 2 = -14.112$, and the t base
-#    $-\log 26\pi - \log 2 = -5.096$.
+#    $g' = 1/2$. The normal base gives $-25/2 - \tfrac12 \log 2\pi - \log 2$, which is $-14.112$. The t base
+#    gives $-\log 26\pi - \log 2$, which is $-5.096$.
 # 2. Each spline maps $[-4, 4]$ onto itself, so $\lvert X - 10 \rvert > 8$ exactly when $\lvert Z \rvert > 4$.
 #    The probability is about $6 \times 10^{-5}$, and training cannot change it at all.
 # 3. A spline's slope is continuous and positive on the closed interval $[-B, B]$, and 1 outside, so it

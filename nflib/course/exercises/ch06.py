@@ -138,23 +138,27 @@ def dependence(answer: Callable[[Tensor], Any]) -> None:
 
 
 @exercise("6.5")
-def two_modes_of_three(answer: Any) -> None:
-    share, kl = numbers(answer, "r", "the KL")
-    r = torch.linspace(0, 1, 10_001, dtype=torch.float64)
-    divergence = torch.xlogy(1 - r, (1 - r) / 0.4) + torch.xlogy(r, r / 0.2)
-    best, least = r[divergence.argmin()], divergence.min()
+def stray_draws(answer: Any) -> None:
+    forward, reverse = numbers(answer, "the forward KL", "the reverse KL")
+    # Two places stand for the modes and the gaps, with p = exp(-c) in the gaps.
+    share, c = 0.05, 15.0
+    p = torch.tensor([1 - math.exp(-c), math.exp(-c)], dtype=torch.float64)
+    q = torch.tensor([1 - share, share], dtype=torch.float64)
+    under_p, under_q = p * (p / q).log(), q * (q / p).log()
     mistakes = {
-        "That is the left mode's share; r belongs to the middle one.": 1 - best,
-        "Equal shares ignore the target's weights, which the KL does see.": 0.5,
-        "That is the middle mode's share of p. In q the missing mass must go somewhere.": 0.2,
+        "That is the reverse KL. The forward KL averages over draws from p.": under_q.sum(),
+        "A KL cannot be negative: in the forward KL the ratio is p / q.": -under_p.sum(),
+        "Draws from p miss the strays, but q is too low on the modes.": 0.0,
     }
-    compare(share, best, mistakes, hint="Write the KL as a function of r.", tolerance=BY_HAND)
+    hint = "For the forward KL, what is p / q on the modes?"
+    compare(forward, under_p.sum(), mistakes, hint=hint, tolerance=BY_HAND / 2)
     mistakes = {
-        "A KL cannot be negative: the ratio is q / p.": -least,
-        "In -log w, w is the mass that q keeps, not the mass it drops.": -math.log(0.4),
-        "Use natural logarithms.": least / math.log(2),
+        "That counts only the strays. Add the draws that land on the modes.": under_q[1],
+        "In the gaps q is epsilon * r, so log(epsilon) is missing.": under_q[0] + share * c,
+        "That is epsilon * c alone. Write out q / p on the modes and in the gaps.": share * c,
     }
-    compare(kl, least, mistakes, hint="r is right. What is q / p there?", tolerance=BY_HAND)
+    hint = "The forward KL is right. For the reverse, treat the modes and the gaps in turn."
+    compare(reverse, under_q.sum(), mistakes, hint=hint, tolerance=BY_HAND)
 
 
 @exercise("6.6")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.distributions import Cauchy, Normal
 
 from ...transforms.spline import SplineMap, rational_quadratic
-from ..checking import Mistake, compare, exercise, pair, require_attempt
+from ..checking import Mistake, compare, exercise, numbers, pair, require_attempt
 
 BY_HAND = 1e-3  # answers worked on paper are rounded to three decimals
 KNOTS = (
@@ -20,32 +20,25 @@ KNOTS = (
 )
 
 
-def two_numbers(answer: Any, names: str) -> list[Any]:
-    parts = answer.tolist() if hasattr(answer, "tolist") else answer
-    if not isinstance(parts, tuple | list) or len(parts) != 2:
-        raise Mistake(f"Give two numbers: {names}.")
-    return list(parts)
-
-
 def in_bin(xi: Any, s: float, d0: float, d1: float) -> tuple[Tensor, Tensor]:
     """The relative height and dv/du, by the library's formula rather than the chapter's."""
-    t, log_slope = rational_quadratic(*(torch.as_tensor(a).double() for a in (xi, s, d0, d1)))
-    return t, log_slope.exp()
+    eta, log_slope = rational_quadratic(*(torch.as_tensor(a).double() for a in (xi, s, d0, d1)))
+    return eta, log_slope.exp()
 
 
 @exercise("8.1")
 def one_bin(answer: Any) -> None:
-    v, slope = two_numbers(answer, "v and dv/du")
-    t, expected = in_bin(0.5, 2, 1, 5)
+    v, slope = numbers(answer, "v", "dv/du")
+    eta, expected = in_bin(0.5, 2, 1, 5)
     mistakes = {
-        "That is the relative height t. Scale it by the bin's height, and add v_k.": t,
-        "That is the rise within the bin. Add the left knot's v_k.": 4 * t,
-        "The end slopes are swapped: the numerator has the left one.": 2 + 4 * (1 - t),
+        "That is the relative height eta. Scale it by the bin's height, and add v_k.": eta,
+        "That is the rise within the bin. Add the left knot's v_k.": 4 * eta,
+        "The end slopes are swapped: the numerator has the left one.": 2 + 4 * (1 - eta),
         "That is the straight line between the knots. Use the end slopes too.": 4,
     }
-    compare(v, 2 + 4 * t, mistakes, hint="Find s and xi, then D and t.", tolerance=BY_HAND)
+    compare(v, 2 + 4 * eta, mistakes, hint="Find s and xi, then D and eta.", tolerance=BY_HAND)
     mistakes = {
-        "That is dt/dxi. Multiply by the mean slope s to get dv/du.": expected / 2,
+        "That is d eta / d xi. Multiply by the mean slope s to get dv/du.": expected / 2,
         "That is the log-slope. Give the slope itself.": expected.log(),
         "The denominator of the slope is D squared, not D.": expected * 2.5,
     }
@@ -61,10 +54,10 @@ def and_back(answer: Any) -> None:
         "That is the relative position xi. Scale it by the bin's width, and add u_k.": xi,
         "You used the odds r as the position. Convert them: xi = r / (1 + r).": 1 + 2 * odds,
         "That is the other root, which lies outside the bin.": 1 - 2 * xi,
-        "Check the sign of q = (1 - t) * left slope - t * right slope.": 3 - 2 * xi,
+        "Check the sign of beta = (1 - eta) * left slope - eta * right slope.": 3 - 2 * xi,
         "That is the short cut's answer, which is not the inverse.": 1 + 2 * swapped,
     }
-    hint = "Find t, q and the discriminant, then xi."
+    hint = "Find eta, beta and the discriminant, then xi."
     compare(answer, 1 + 2 * xi, mistakes, hint=hint, tolerance=BY_HAND)
 
 
@@ -137,10 +130,10 @@ def linear_inverse(answer: Callable[..., Any]) -> None:
 
 @exercise("8.5")
 def cubic(answer: Any) -> None:
-    limit, slope = two_numbers(answer, "the cubic's limit and the rational quadratic's slope")
+    limit, slope = numbers(answer, "the cubic's limit", "the rational quadratic's slope")
 
     def cubic_mid_slope(delta: float) -> float:
-        # Rows: t(0), t(1), t'(0) and t'(1), in terms of the coefficients of 1, xi, xi^2 and xi^3.
+        # Rows: the values and the slopes at 0 and 1, from the coefficients of 1, xi, xi^2 and xi^3.
         conditions = [[1, 0, 0, 0], [1, 1, 1, 1], [0, 1, 0, 0], [0, 1, 2, 3]]
         return float(np.linalg.solve(conditions, [0, 1, delta, delta]) @ [0, 1, 1, 0.75])
 
@@ -151,10 +144,10 @@ def cubic(answer: Any) -> None:
     }
     hint = "The cubic's slope is least in the middle of the bin."
     compare(limit, expected, mistakes, hint=hint, tolerance=BY_HAND)
-    t, middle = in_bin(0.5, 1, 9, 9)
+    eta, middle = in_bin(0.5, 1, 9, 9)
     mistakes = {
         "That is the cubic's slope. Give the rational quadratic's.": cubic_mid_slope(9),
-        "That is the height in the middle. Give the slope.": t,
+        "That is the height in the middle. Give the slope.": eta,
         "The denominator of the slope is D squared, not D.": middle * 5,
     }
     compare(slope, middle, mistakes, hint="The limit is right. Find D next.", tolerance=BY_HAND)
@@ -162,7 +155,7 @@ def cubic(answer: Any) -> None:
 
 @exercise("8.6")
 def far_out(answer: Any) -> None:
-    parts = two_numbers(answer, "log p_X(20) with the normal base and with the t base")
+    parts = numbers(answer, "log p_X(20) with the normal base", "with the t base")
     for got, family, name in zip(parts, (Normal, Cauchy), ("normal", "t"), strict=True):
         expected, at_edge = family(10.0, 2.0).log_prob(torch.tensor([20.0, 18.0]))
         mistakes = {

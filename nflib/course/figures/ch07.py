@@ -141,13 +141,16 @@ def costs(measured: Mapping[int, Mapping[str, Mapping[str, float]]]) -> Figure:
     """``measured[d][method][measure]`` against d, with a panel for each measure."""
     figure, axes = panels(3, height=3.2)
     dims = list(measured)
+    styles = (  # the last two coincide in the middle panel, and both must show
+        {"color": TRUTH, "marker": "o", "ms": 5},
+        {"color": WRONG, "marker": "s", "ms": 9, "mfc": "none"},
+        {"color": OTHER, "marker": "^", "ms": 5, "ls": "--"},
+    )
     titles = {"flops": "Arithmetic", "products": "Matrix products", "milliseconds": "Time"}
     for ax, (measure, title) in zip(axes, titles.items(), strict=True):
-        for method, colour, marker in zip(
-            measured[dims[0]], (TRUTH, WRONG, OTHER), "os^", strict=True
-        ):
+        for method, style in zip(measured[dims[0]], styles, strict=True):
             values = [measured[d][method][measure] for d in dims]
-            ax.loglog(dims, values, color=colour, marker=marker, ms=5, lw=1.5, label=method)
+            ax.loglog(dims, values, lw=1.5, label=method, **style)
         ax.set(title=title, xlabel="dimension $d$", ylabel=measure)
         ax.set_xticks(dims[::2], [str(d) for d in dims[::2]])
         ax.set_xticks([], minor=True)

@@ -15,10 +15,13 @@ from ..plots import density_map, frame, panels
 from ..style import DATA, OTHER, TRUTH, WRONG, X, Z
 
 COUNTRY_BOX = (-128.0, -64.0, 22.0, 52.0)
+# The parameters of five widths, five heights and four slopes, with a low middle bin.
+VALLEY = (0.0, 0.3, -0.2, 0.0, 0.4, 0.3, 0.4, -2.2, 0.3, 0.6, 0.4, -1.3, -1.5, 0.7)
 
 
-def map_and_density(spline: SplineMap, params: Tensor) -> Figure:
+def map_and_density(strength: float) -> Figure:
     """A spline with its knots, and the density that it gives as g."""
+    spline, params = SplineMap(bins=5).double(), strength * torch.tensor(VALLEY).double()
     figure, (left, right) = panels(2, height=3.3, width_ratios=(2, 3))
     bound, x = spline.bound, torch.linspace(-5, 5, 600, dtype=params.dtype)
     z, log_slope = spline(x, params[:, None].expand(-1, len(x)))
@@ -46,17 +49,17 @@ def one_bin(bin_height: Callable[..., Tensor], slope: float) -> Figure:
     figure, (left, right) = panels(2)
     xi = torch.linspace(0, 1, 400, dtype=torch.float64)
     cubic = slope * xi + (1 - slope) * (3 * xi**2 - 2 * xi**3)
-    for name, t, colour, style in (
+    for name, eta, colour, style in (
         ("cubic", cubic, WRONG, "--"),
         ("rational quadratic", bin_height(xi, 1, slope, slope), OTHER, "-"),
     ):
-        left.plot(xi, t, style, color=colour)
-        right.plot(xi, torch.gradient(t, spacing=(xi,))[0], style, color=colour, label=name)
+        left.plot(xi, eta, style, color=colour)
+        right.plot(xi, torch.gradient(eta, spacing=(xi,))[0], style, color=colour, label=name)
     left.plot([0, 1], [0, 1], "o", color=TRUTH, markersize=5)
     right.axhline(0, color=TRUTH, linewidth=0.8)
     across = r"position $\xi$"
-    frame(left, (-0.03, 1.03, -0.1, 1.1), "a bin with $s = 1$", (across, "height $t$"))
-    frame(right, (-0.03, 1.03, -3.5, 9.5), "its slope", (across, r"$dt / d\xi$"))
+    frame(left, (-0.03, 1.03, -0.1, 1.1), "a bin with $s = 1$", (across, r"height $\eta$"))
+    frame(right, (-0.03, 1.03, -3.5, 9.5), "its slope", (across, r"$d\eta / d\xi$"))
     right.legend(loc="upper center")
     return figure
 
@@ -82,7 +85,7 @@ def contest(
     flows: Mapping[str, Sequence[Flow]], scores: Mapping[str, Tensor], rows: Tensor
 ) -> Figure:
     """The first density of each of three kinds of flow, and the mean score of every run."""
-    figure, axes = panels(2, 2, height=2.6)
+    figure, axes = panels(2, 2, height=2.7, gridspec_kw={"hspace": 0.1})
     *maps, last = axes.flat
     labels = ("longitude (degrees)", "latitude (degrees)")
     peak = max(runs[0].exp().quantile(0.99).item() for runs in scores.values())

@@ -72,14 +72,14 @@ ANSWERS = {
         },
     },
     "6.5": {
-        "right": [(0.333, 0.511)],
+        "right": [(0.051, 0.551), (-math.log(0.95), 0.5515)],
         "wrong": {
-            "left mode's": (2 / 3, 0.511),
-            "Equal shares": (0.5, 0.570),
-            "must go somewhere": (0.2, 0.555),
-            "cannot be negative": (1 / 3, -0.511),
-            "mass that q keeps": (1 / 3, 0.916),
-            "natural": (1 / 3, 0.737),
+            "That is the reverse KL": (0.551, 0.051),
+            "cannot be negative": (-0.051, 0.551),
+            "too low on the modes": (0, 0.551),
+            "only the strays": (0.051, 0.600),
+            "log(epsilon) is missing": (0.051, 0.701),
+            "epsilon * c alone": (0.051, 0.75),
         },
     },
     "6.6": {
