@@ -27,7 +27,6 @@
 # %%
 import copy
 import math
-from unittest import mock
 
 import torch
 from torch import distributions
@@ -35,7 +34,6 @@ from torch import distributions
 import nflib
 from nflib import course
 from nflib.course.figures import ch04 as figures
-from nflib.transforms import mixture
 
 course.setup()
 
@@ -57,9 +55,9 @@ course.show(
 )
 
 # %% [markdown]
-# The data are the Palmer penguins, collected by Kristen Gorman and the Palmer Station
-# Long Term Ecological Research programme, and released under CC0. We shall return to them
-# after practising in one dimension, on data whose density we know.
+# *Data: the Palmer penguins of Gorman, Williams and Fraser, Palmer Station LTER (CC0).*
+#
+# We shall return to them after practising in one dimension, on data whose density we know.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## Learn the map from data to base
@@ -67,7 +65,10 @@ course.show(
 # To score a given point $x$ we need only $g = f^{-1}$, the map from data to base:
 #
 # $$
-# \log p_X(x; \psi) = \log p_Z\big(g_\psi(x)\big) + \log\lvert\det J_{g_\psi}(x)\rvert .
+# \begin{aligned}
+# \log p_X(x; \psi) = {} & \log p_Z\big(g_\psi(x)\big) \\
+# & + \log\lvert\det J_{g_\psi}(x)\rvert .
+# \end{aligned}
 # $$
 #
 # So we write down $g_\psi$ directly, as a stack of layers with parameters $\psi$. This is
@@ -85,33 +86,41 @@ course.show(
 # L(\psi) = \prod_{i=1}^n p_X(x^{(i)}; \psi),
 # $$
 #
-# and **maximum likelihood** chooses the $\psi$ that makes it largest. Long products
-# underflow, as we saw in [chapter 3](03_stacking.py), so we take the logarithm. We also
-# divide by $n$, so that data sets of different sizes give comparable numbers.
+# and **maximum likelihood** chooses the $\psi$ that makes it largest.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The objective
 #
-# We maximise the **mean log-likelihood** $\ell = \frac1n \log L$, and call $-\ell$ the
-# **loss**:
+# Long products underflow ([chapter 3](03_stacking.py)), so we take the logarithm. We also
+# divide by $n$, so that data sets of different sizes give comparable numbers. The result is
+# the **mean log-likelihood** $\ell = \frac1n \log L$:
 #
 # $$
-# \ell(\psi) = \frac1n \sum_{i=1}^n \Big[
-# \underbrace{\log p_Z\big(g_\psi(x^{(i)})\big)}_{\text{base term}}
-# + \underbrace{\log\lvert\det J_{g_\psi}(x^{(i)})\rvert}_{\text{log-det term}} \Big].
+# \begin{aligned}
+# \ell(\psi) = \frac1n \sum_{i=1}^n \Big[ & \underbrace{\log p_Z\big(g_\psi(x^{(i)})\big)}_{\text{base term}} \\
+# & + \underbrace{\log\lvert\det J_{g_\psi}(x^{(i)})\rvert}_{\text{log-det term}} \Big].
+# \end{aligned}
 # $$
-#
+
+# %% [markdown] slideshow={"slide_type": "slide"}
 # Since $t \mapsto \frac1n \log t$ is strictly increasing, the same $\psi$ maximises $\ell$
 # and $L$. The maximum values differ:
 #
 # $$
-# \arg\max_\psi \ell = \arg\max_\psi L, \qquad
-# \max_\psi \ell = \tfrac1n \log \max_\psi L .
+# \begin{aligned}
+# \arg\max_\psi \ell &= \arg\max_\psi L, \\
+# \max_\psi \ell &= \tfrac1n \log \max_\psi L .
+# \end{aligned}
 # $$
+#
+# Optimisers minimise, so we hand them $-\ell$: the **loss** of chapter 1, in nats per row.
 
 # %% [markdown]
-# This is the loss of chapter 1, in nats per row. In this chapter
-# the base is the standard normal, $\log p_Z(z) = -\frac12 \lVert z \rVert^2 - \frac d2 \log 2\pi$.
+# In this chapter the base is the standard normal,
+#
+# $$
+# \log p_Z(z) = -\tfrac12 \lVert z \rVert^2 - \tfrac d2 \log 2\pi .
+# $$
 #
 # > **Predict.** Take $g(x) = s\,(x - \bar x)$ in one dimension, where $\bar x$ is the mean
 # > of the data and $s > 0$. Which $s$ would the base term choose on its own? Which would
@@ -153,7 +162,10 @@ course.slider(
 # Let $g(x) = s x + b$, with $\psi = (s, b)$ and $s > 0$. Its slope is $s$ everywhere, so
 #
 # $$
-# \ell(s, b) = -\frac1{2n} \sum_i (s x^{(i)} + b)^2 - \tfrac12 \log 2\pi + \log s .
+# \begin{aligned}
+# \ell(s, b) = {} & -\frac1{2n} \sum_i (s x^{(i)} + b)^2 \\
+# & - \tfrac12 \log 2\pi + \log s .
+# \end{aligned}
 # $$
 #
 # Setting $\partial \ell / \partial b = -(s \bar x + b)$ to zero gives $b = -s \bar x$.
@@ -161,17 +173,18 @@ course.slider(
 # variance of the data:
 #
 # $$
-# \ell = -\tfrac12 s^2 \hat\sigma^2 - \tfrac12 \log 2\pi + \log s, \qquad
-# \frac{d\ell}{ds} = -s \hat\sigma^2 + \frac1s .
+# \begin{aligned}
+# \ell &= -\tfrac12 s^2 \hat\sigma^2 - \tfrac12 \log 2\pi + \log s, \\
+# \frac{d\ell}{ds} &= -s \hat\sigma^2 + \frac1s .
+# \end{aligned}
 # $$
 #
 # The derivative changes from positive to negative at $s = 1/\hat\sigma$, the peak in the
 # slider.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
-# ### The best affine flow is the Gaussian fit
-#
-# Over all maps $g(x) = s x + b$, the mean log-likelihood is largest for
+# **The best affine flow is the Gaussian fit.** Over all maps $g(x) = s x + b$ with $s > 0$,
+# the mean log-likelihood is largest for
 #
 # $$
 # g(x) = \frac{x - \bar x}{\hat\sigma}, \qquad
@@ -230,21 +243,23 @@ assert torch.allclose(trained, derived, atol=1e-3)
 
 # %%
 ten = x[:10] - x[:10].mean()
-s = torch.linspace(0.5, 8, 751)
-densities = base.log_prob(s[:, None, None] * ten).exp() * s[:, None]  # (751, 10)
-L, ell = densities.prod(1), densities.log().mean(1)
+scales = torch.linspace(0.5, 8, 751)
+densities = torch.stack([base.log_prob(s * ten).exp() * s for s in scales])
+L, ell = densities.prod(1), densities.log().mean(1)  # one value for each s
 
 best = 1 / ten.std(correction=0)
 print(f"derived s = {best:.2f}")
 for name, curve in {"L": L, "ell": ell}.items():
-    print(f"{name:>3} peaks at s = {s[curve.argmax()]:.2f}, height {curve.max():.3g}")
-    assert abs(s[curve.argmax()] - best) < 0.01  # the spacing of the grid
+    peak = scales[curve.argmax()]
+    print(f"{name:>3} peaks at s = {peak:.2f}, height {curve.max():.3g}")
+    assert abs(peak - best) < 0.01  # the spacing of the grid
 
 # %% [markdown]
 # ## Two modes
 #
-# Now for harder data, with two modes. We give the flow five affine layers in
-# place of one.
+# Now for harder data: a **mixture**, or weighted average, of two densities. A draw comes from
+# $\mathcal{N}(-2, 0.5^2)$ with probability 0.6, and otherwise from $\mathcal{N}(2, 0.7^2)$.
+# We give the flow five affine layers in place of one.
 #
 # > **Predict.** Will it settle on the taller mode, cover both, or grow a second peak?
 
@@ -268,10 +283,7 @@ assert gap.abs().max() < 1e-3
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Five affine layers, one Gaussian
 #
-# Two affine maps make one, as in [chapter 3](03_stacking.py):
-# $s_2 (s_1 x + b_1) + b_2 = (s_2 s_1) x + (s_2 b_1 + b_2)$.
-# At any depth $g$ is a straight line, so $p_X$ is a Gaussian. This one peaks where there
-# are almost no data.
+# A stack of affine maps is affine ([chapter 3](03_stacking.py)), so $p_X$ is still a Gaussian.
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "fragment"} tags=["hide-input"]
 course.show(
@@ -280,13 +292,15 @@ course.show(
     "one broad bump, centred on the gap between the two modes of the data.",
 )
 
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# The map is a straight line (the ticks below it mark rows of the data), and the density peaks
+# where there are almost no data.
+
 # %% [markdown]
-# Training did not fail: it found the best Gaussian there is, and more steps or layers
-# cannot help. In $p_X(x) = p_Z(g(x))\, g'(x)$ with $g$ increasing, the first factor rises
+# Training did not fail: it found the best Gaussian there is. In
+# $p_X(x) = p_Z(g(x))\, g'(x)$ with $g$ increasing, the first factor rises
 # and falls just once. A second peak can come only from the slope $g'$, which must vary
-# with $x$. (The "affine" layers of [chapter 6](06_coupling.py) escape by letting one
-# coordinate set the scale and shift of another. In one dimension there is no other.) Before
-# mending the model, let us measure how wrong it is.
+# with $x$. Before mending the model, let us measure how wrong it is.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## The KL divergence
@@ -295,8 +309,10 @@ course.show(
 # averaged over draws from the first:
 #
 # $$
-# \mathrm{KL}(p \,\|\, q) = \mathbb{E}_{x \sim p}\left[\log \frac{p(x)}{q(x)}\right]
-# = \int p(x) \log \frac{p(x)}{q(x)} \, dx .
+# \begin{aligned}
+# \mathrm{KL}(p \,\|\, q) &= \mathbb{E}_{x \sim p}\left[\log \frac{p(x)}{q(x)}\right] \\
+# &= \int p(x) \log \frac{p(x)}{q(x)} \, dx .
+# \end{aligned}
 # $$
 #
 # It is never negative, and it is zero only when $p$ and $q$ are the same distribution.
@@ -307,41 +323,44 @@ course.show(
 # integrate over the region where $p > 0$:
 #
 # $$
-# -\mathrm{KL}(p \,\|\, q) = \int p \log \frac qp \, dx
-# \le \int p \left(\frac qp - 1\right) dx = \int q \, dx - 1 \le 0 .
+# \begin{aligned}
+# -\mathrm{KL}(p \,\|\, q) &= \int p \log \frac qp \, dx \\
+# &\le \int (q - p) \, dx \le 1 - 1 = 0 .
+# \end{aligned}
 # $$
 #
-# Equality in $\log t \le t - 1$ needs $t = 1$, so the divergence vanishes only if $q = p$
-# (almost everywhere). Now put the data's density first and the model's second, and split
-# the logarithm of the ratio into a difference.
+# Equality in $\log t \le t - 1$ needs $t = 1$, so the divergence vanishes only if $q = p$.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Maximum likelihood minimises a KL divergence
 #
+# Put the data's density first and the model's second, and split the logarithm:
+#
 # $$
+# \begin{aligned}
 # \mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X)
-# = \underbrace{\mathbb{E}_{x \sim p_{\mathrm{data}}}[\log p_{\mathrm{data}}(x)]}_{-H}
-# - \underbrace{\mathbb{E}_{x \sim p_{\mathrm{data}}}[\log p_X(x; \psi)]}_{\approx\, \ell(\psi)}
+# = {} & \mathbb{E}_{x \sim p_{\mathrm{data}}}[\log p_{\mathrm{data}}(x)] \\
+# & - \mathbb{E}_{x \sim p_{\mathrm{data}}}[\log p_X(x; \psi)] .
+# \end{aligned}
 # $$
 #
-# The number $H$, the **entropy** of the data's density, does not depend on $\psi$. The
-# second expectation is estimated by the average over our rows. So
+# The first expectation is $-H$, where $H$ is the **entropy** of the data's density, and does
+# not depend on $\psi$. For a fixed $\psi$, the second is estimated by $\ell(\psi)$. So
 #
 # $$
-# \text{loss} = -\ell(\psi) \approx H + \mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X),
+# \text{loss} = -\ell(\psi) \approx H + \mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X).
 # $$
-#
-# and we can minimise this divergence with draws from $p_{\mathrm{data}}$ alone, never
-# knowing its formula.
 
 # %% [markdown]
-# The expected loss therefore has its floor at $H$, not at zero. With real data $H$ is unknown, so one
+# We can therefore minimise this divergence with draws from $p_{\mathrm{data}}$ alone, never
+# knowing its formula. The expected loss *on fresh rows* has its floor at $H$, not at zero. (On
+# the rows that chose $\psi$ it can go lower: exercise 4.6.) With real data $H$ is unknown, so one
 # loss says little, but the *difference* between two models' losses on the same fresh
 # rows estimates the difference between their divergences.
 #
-# Here we do know the truth. We can integrate numerically for $H$ and the divergence, and
-# compare their sum with the loss on fresh draws. That loss is an average, so it is uncertain
-# by about one standard error.
+# Here we do know the truth, so we can integrate numerically for $H$ and for the divergence in
+# both orders. The loss on fresh draws should match $H$ plus the one with the data first, and not
+# the other.
 
 
 # %%
@@ -365,9 +384,7 @@ assert model_first > 1.5 * data_first > 0
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The order matters
 #
-# Each divergence is a signed area. With the data first, the model pays where it gives
-# too little density to *data*. With the model first, it pays where it puts its *own* mass
-# and data are rare. Maximum likelihood minimises the area on the left.
+# Each divergence is the signed area under its integrand.
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "fragment"} tags=["hide-input"]
 course.show(
@@ -376,22 +393,28 @@ course.show(
     "the two modes. With the model first, it is positive in the gap and in the tails.",
 )
 
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# With the data first (left), the model pays where it gives too little density to *data*. With
+# the model first (right), it pays where it puts its *own* mass and data are rare.
+
 # %% [markdown]
-# This is why the Gaussian covered both modes. Ignoring one would leave many rows with a
+# Maximum likelihood minimises the first, which is why the Gaussian covered both modes.
+# Ignoring one would leave many rows with a
 # hugely negative log-density, while the mass wasted in the gap costs comparatively little.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The names are crossed
 #
-# | Parametrization | We learn | We minimise | That divergence is called |
-# |---|---|---|---|
-# | **reverse** (here) | $g_\psi : x \mapsto z$ | $\mathrm{KL}(p_{\mathrm{data}} \,\Vert\, p_X)$ | the **forward** KL |
-# | **forward** ([chapter 5](05_forward.py)) | $f_\theta : z \mapsto x$ | $\mathrm{KL}(p_X \,\Vert\, p_{\mathrm{target}})$ | the **reverse** KL |
+# Each order has a name, and the names trip everyone.
 #
-# Here $p_{\mathrm{target}}$ is a density given by a formula, not by data. The crossing
-# trips everyone. A parametrization is named after the direction of its *map*, and a
-# divergence after the order of its *arguments*. When in doubt, ask whose draws are being
-# averaged over.
+# | Parametrization | What it minimises |
+# |---|---|
+# | **reverse** (here): learn $g_\psi$ | the **forward** KL, $\mathrm{KL}(\text{data} \,\Vert\, \text{model})$ |
+# | **forward** ([chapter 5](05_forward.py)): learn $f_\theta$ | the **reverse** KL, $\mathrm{KL}(\text{model} \,\Vert\, \text{target})$ |
+#
+# A *target* is a density given by a formula, not by data. A parametrization is named after the
+# direction of its *map*, and a divergence after the order of its *arguments*. When in doubt, ask
+# whose draws are being averaged over.
 
 # %% [markdown]
 # ## A layer that can bend
@@ -410,66 +433,72 @@ course.show(
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The CDF trick, made learnable
 #
-# The sigmoid $S(t) = 1/(1 + e^{-t})$ is a smooth step. A **mixture**, or weighted average, of
-# such steps is a CDF of nearly any shape:
+# The **sigmoid** $S(t) = 1/(1 + e^{-t})$ rises smoothly from 0 to 1. A mixture of sigmoids is a
+# CDF of nearly any shape:
 #
 # $$
-# F(u) = \sum_{j=1}^M w_j \, S\big(a_j (u - m_j)\big), \qquad
-# v = \operatorname{logit} F(u) = \log \frac{F(u)}{1 - F(u)} .
+# \begin{aligned}
+# F(u) &= \sum_{j=1}^M w_j \, S\big(a_j (u - m_j)\big), \\
+# v &= \operatorname{logit} F(u) = \log \frac{F(u)}{1 - F(u)} .
+# \end{aligned}
 # $$
 #
-# Step $j$ has centre $m_j$, steepness $a_j > 0$ and height $w_j > 0$, and
-# the heights sum to 1. The logit, which is $S^{-1}$, stretches $(0, 1)$ back over the real
+# Component $j$ has centre $m_j$, steepness $a_j > 0$ and weight $w_j > 0$, and
+# the weights sum to 1. The logit, which is $S^{-1}$, stretches $(0, 1)$ back over the real
 # line.
 
 # %% [markdown]
 # The logit stands in for $\Phi^{-1}$. It has the same general shape, and is easier to
-# compute accurately in the tails. The swap does mean that $F$ will not be exactly the
-# data's CDF: training bends it to make up the difference.
+# compute accurately in the tails. Training bends $F$ to make up the difference.
 #
 # For the log-det, apply the chain rule with $\operatorname{logit}'(F) = 1/(F(1 - F))$ and
 # $S' = S(1 - S)$. Writing $S_j$ for $S(a_j(u - m_j))$,
 #
 # $$
-# \frac{dv}{du} = \frac{F'(u)}{F(u)\,(1 - F(u))}, \qquad
-# F'(u) = \sum_j w_j \, a_j \, S_j (1 - S_j) > 0 .
+# \begin{aligned}
+# \frac{dv}{du} &= \frac{F'(u)}{F(u)\,(1 - F(u))}, \\
+# F'(u) &= \sum_j w_j \, a_j \, S_j (1 - S_j) > 0 .
+# \end{aligned}
 # $$
+#
+# We check this against autograd, with two unequal components.
 
 
 # %%
 def mixture_map(u, weight, steepness, centre):
-    steps = torch.sigmoid(steepness * (u - centre))  # (n, M), from u of shape (n, 1)
-    cdf = (weight * steps).sum(-1, keepdim=True)
-    slope = (weight * steepness * steps * (1 - steps)).sum(-1, keepdim=True)
-    return cdf.logit(), (slope / (cdf * (1 - cdf))).log().sum(-1)
+    S = torch.sigmoid(steepness * (u - centre))  # (n, M), from u of shape (n, 1)
+    cdf = (weight * S).sum(-1, keepdim=True)
+    cdf_slope = (weight * steepness * S * (1 - S)).sum(-1, keepdim=True)
+    return cdf.logit(), (cdf_slope / (cdf * (1 - cdf))).log().sum(-1)
 
+
+u = torch.linspace(-2, 2, 5)[:, None]
+w, a, m = torch.tensor([[0.3, 0.7], [4.0, 1.5], [-1.0, 1.5]])
+v, log_det = mixture_map(u, w, a, m)
+slopes = torch.func.grad(lambda u: mixture_map(u, w, a, m)[0].sum())(u)[:, 0]
+print("formula: ", log_det)
+print("autograd:", slopes.log())
+assert torch.allclose(log_det, slopes.log(), atol=1e-5)
 
 # %% [markdown]
 # In the library this is `MixtureMap`, which works in logarithms so that $F$ never rounds to
-# 0 or 1. `Elementwise(d, MixtureMap())` applies one such map to each of $d$ coordinates.
-# Its Jacobian is diagonal, so its log-det is the sum of the log-slopes. Let us check our
-# formula against autograd, and the library against our formula, at random parameters.
+# 0 or 1. It starts with equal weights, steepness 1, and centres spread between $-2$ and $2$.
+# `Elementwise(d, MixtureMap())` applies one such map to each of $d$ coordinates.
+# Its Jacobian is diagonal, so its log-det is the sum of the log-slopes. A new layer should agree with our
+# function, and pass `check_transform`.
 
 # %%
-layer = nflib.Elementwise(1, nflib.MixtureMap(components=4)).double()
-torch.nn.init.normal_(layer.params, std=0.7)
-log_weight, log_steepness, centre = layer.scalar_map.unpack(layer.params[0])
-
-u = torch.linspace(-2, 2, 5, dtype=torch.float64)[:, None].requires_grad_()
-v, log_det = mixture_map(u, log_weight.exp(), log_steepness.exp(), centre)
-by_autograd = torch.autograd.grad(v.sum(), u)[0].log()[:, 0]
-library_v, library_log_det = layer(u)
-print("formula: ", log_det.detach().numpy().round(4))
-print("autograd:", by_autograd.numpy().round(4))
-print("library: ", library_log_det.detach().numpy().round(4))
-assert torch.allclose(log_det, by_autograd)
-assert torch.allclose(v, library_v) and torch.allclose(log_det, library_log_det)
+layer = nflib.Elementwise(1, nflib.MixtureMap(components=2))
+v, log_det = mixture_map(u, 0.5, 1.0, centre=torch.tensor([-1.0, 1.0]))
+assert torch.allclose(layer(u)[0], v, atol=1e-5)
+assert torch.allclose(layer(u)[1], log_det, atol=1e-5)
+nflib.check_transform(layer, 1)
 
 # %% [markdown]
-# We follow it with an affine layer, to set the scale of the output, and train with the same
+# We follow the mixture map with an affine layer, to set the scale of the output, and train with the same
 # loop on the same two-mode data.
 #
-# > **Predict.** Will the learned $g$ be steep at the modes, or in the gap between them?
+# > **Predict.** Will the learned $g$ be flattest at the modes, or in the gap between them?
 
 # %%
 g = nflib.Stack(nflib.Elementwise(1, nflib.MixtureMap()), nflib.Affine(1))
@@ -481,45 +510,48 @@ print(f"KL(data || model): affine {data_first:.3f}, with a mixture map {bent_kl:
 assert 0 < bent_kl < 0.03 and data_first > 0.5
 
 # %% [markdown] slideshow={"slide_type": "slide"}
-# ### Steep where the data are
+# ### Flat across the gap
 #
-# Slide back to step 0 and watch it learn. The map grows steep at each mode, so that a short
-# interval of $x$ collects the mass of a long interval of $z$. It goes flat across the gap,
-# which then collects almost none.
+# Slide back to step 0 and watch it learn.
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "fragment"} tags=["hide-input"]
 course.slider(
-    lambda step: figures.map_and_density(
-        nflib.Flow(base, snapshots[step], parametrization="reverse"), two_modes, truth
-    ),
+    lambda step: figures.learning(snapshots, step, two_modes, truth),
     [0, 10, 20, 30, 40, 60, 100, 200, 390],
     label="training step",
-    alt="During training the map bends into two steep stretches joined by a flat one, "
+    alt="During training the map bends into two rising stretches joined by a flat one, "
     "and its density grows two peaks that match the data.",
     start=-1,
 )
+
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# The map keeps climbing through each mode, but goes flat across the gap. There a long interval of
+# $x$ collects only the mass of a short interval of $z$.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## Back to the penguins
 #
 # An elementwise layer never lets one coordinate see another, so a stack of them treats
 # length and depth as independent. We combine the coordinates with `LULinear`, a learnable
-# invertible matrix and shift, $v = Wu + b$, whose log-det is $\log\lvert\det W\rvert$:
+# matrix and shift, $v = Wu + b$. It keeps $W$ invertible, and its log-det is $\log\lvert\det W\rvert$.
+# The whole of $g$ is
 #
 # $$
-# x \to \text{standardise} \to
-# \underbrace{\text{matrix} \to \text{mixture map}}_{\text{twice}} \to \text{matrix} \to z .
+# \begin{aligned}
+# x &\to \text{standardise} \\
+# &\to \text{matrix} \to \text{mixture map} \\
+# &\to \text{matrix} \to \text{mixture map} \\
+# &\to \text{matrix} \to z .
+# \end{aligned}
 # $$
-#
-# A quarter of the rows are **held out**: training never sees them.
 
 # %% [markdown]
-# [Chapter 6](06_coupling.py) opens up `LULinear`, and shows how it keeps $W$ invertible.
+# The first layer matters: the sigmoids start near 0, and bills are some 40 mm long. Standardising
+# *inside* the stack, as a frozen layer, puts its log-det into the density, which then refers to
+# bills in millimetres (exercise 4.2).
 #
-# The first layer matters. The steps of a mixture map start between $-2$ and $2$, and bills
-# are some 40 mm long. So we standardise each column, using the training rows only. Doing
-# that *inside* the stack, as a frozen layer, puts its log-det into the density, which then
-# refers to bills in millimetres, as its rivals' densities will (exercise 4.2).
+# To judge the fit we shall need fresh rows, so `course.split` **holds out** a quarter of the penguins.
+# Neither the training nor the standardising sees those.
 
 # %%
 train_rows, test_rows = course.split(bills)
@@ -539,9 +571,10 @@ def penguin_flow(rows):
 
 
 # %% [markdown]
-# From here on we use `nflib.fit_density`. It is our loop with safeguards: it takes the rows
-# in batches, lowers the learning rate towards the end, and sets some of the rows that it is
-# given aside as a **validation set**, keeping the parameters that score best on those.
+# From here on we use `nflib.fit_density`. It is our loop with safeguards. It takes the rows
+# in batches, lowers the learning rate towards the end, and jitters rounded measurements within
+# their last digit, here 0.1 mm. It also sets some of its rows aside as a **validation set**, and
+# keeps the parameters that score best on those.
 #
 # We fit two rivals as well. One is the maximum-likelihood Gaussian with a full covariance
 # matrix, which is the best that any stack of affine and linear layers could do on the
@@ -567,7 +600,7 @@ flow, gaussian = fit_flow(train_rows), fit_gaussian(train_rows)
 
 few_rows = train_rows[:20]
 starved = penguin_flow(few_rows)
-train(starved.transform, few_rows)
+train(starved.transform, few_rows)  # .transform is the stack that we passed in
 
 fits = {
     "Gaussian": (gaussian, train_rows),
@@ -578,9 +611,7 @@ fits = {
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Three fits
 #
-# The Gaussian is densest between the clusters. The flow finds all three, which are
-# roughly the three species, although it never saw a label. Given only 20 rows, it wraps itself tightly around
-# them. The dots are the rows that each model was fitted to.
+# Each density is drawn under the rows that it was fitted to.
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "fragment"} tags=["hide-input"]
 course.show(
@@ -588,6 +619,11 @@ course.show(
     "Three densities over bill length and depth: one broad ellipse, a flow with three "
     "clusters, and a flow whose thin ridges and spots cling to 20 points.",
 )
+
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# The Gaussian is densest between the clusters. The flow finds all three, which are
+# roughly the three species, although it never saw a label. Given only 20 rows, it piles its mass
+# on thin ridges and spots around them.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Judge a model on rows that it has not seen
@@ -635,11 +671,10 @@ assert gain.mean() > 4 * standard_error
 
 # %% [markdown]
 # The gain varies from part to part, so one split alone can flatter a model. Over all the rows it is
-# several standard errors, too much to be luck. It may still be a little optimistic: we chose these two
-# columns and the depth of the stack after seeing scores on the same penguins, and only new birds
-# could test those choices. The standard error is approximate too, as the four fits share training rows.
+# several standard errors, too much to be luck. That verdict is a little optimistic, since we chose
+# the columns and the stack after seeing scores on these penguins, and the four fits share training rows.
 #
-# A faulty log-det could win any such contest, so we also check that the flow's density integrates to 1.
+# A faulty log-det could win any such contest, so we also check the total mass.
 
 # %%
 box = (15, 75, 5, 30)  # millimetres, far beyond any bill
@@ -650,22 +685,26 @@ assert abs(mass - 1) < 2e-3
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The flow normalizes the data
 #
-# A good $g$ turns the data into standard normal draws (exercise 4.5). Follow the three
-# species through the stack: they end up as neighbouring parts of one round cloud. The
-# circle holds 95% of the base's mass.
+# A good $g$ turns the data into standard normal draws (exercise 4.5).
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "fragment"} tags=["hide-input"]
 course.show(
     figures.normalized(all_rows, flow.to_base(all_rows)[0], course.penguins().species),
     "Left: the three species as separate clusters. Right: after g they fill three "
-    "neighbouring parts of one round cloud, nearly all inside a circle.",
+    "neighbouring parts of one round cloud, about half inside the inner circle.",
 )
 
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# The three species end up as neighbouring parts of one round cloud. The circles hold 50% and 95% of
+# the base's mass, and should hold as much of the held-out rows.
+
 # %%
-radius = math.sqrt(-2 * math.log(0.05))  # the base has mass exp(-r^2 / 2) beyond r
-inside = (flow.to_base(test_rows)[0].norm(dim=-1) < radius).float().mean()
-print(f"held-out rows inside the circle: {inside:.0%}")
-assert abs(inside - 0.95) < 3 * math.sqrt(0.95 * 0.05 / len(test_rows))
+z, _ = flow.to_base(test_rows)  # g, with its log-det
+for share in (0.5, 0.95):
+    radius = math.sqrt(-2 * math.log(1 - share))  # mass beyond r: exp(-r^2 / 2)
+    inside = (z.norm(dim=-1) < radius).float().mean()
+    print(f"held-out rows inside the {share:.0%} circle: {inside:.0%}")
+    assert abs(inside - share) < 3 * math.sqrt(share * (1 - share) / len(z))
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## What sampling costs
@@ -678,14 +717,15 @@ assert abs(inside - 0.95) < 3 * math.sqrt(0.95 * 0.05 / len(test_rows))
 # A density costs one evaluation of each mixture map. A sample costs dozens.
 
 # %% [markdown]
-# Each evaluation halves the interval, so $k$ of them shrink it by a factor of $2^k$. Here
-# is the method on our one-dimensional flow.
+# Each evaluation halves the interval, so $k$ of them shrink it by a factor of $2^k$: ten buy about
+# three decimal digits. We try it on our one-dimensional flow, against `to_data`, which is the
+# library's $f$ as `to_base` is its $g$.
 
 
 # %%
 @torch.no_grad()
-def bisect(g, z, low=-20.0, high=20.0, halvings=30):
-    low, high = torch.full_like(z, low), torch.full_like(z, high)
+def bisect(g, z, halvings):
+    low, high = torch.full_like(z, -20.0), torch.full_like(z, 20.0)
     for _ in range(halvings):
         middle = (low + high) / 2
         too_low = g(middle)[0] < z
@@ -695,25 +735,18 @@ def bisect(g, z, low=-20.0, high=20.0, halvings=30):
 
 
 z = base.sample((1000,))
-difference = (bisect(bent_flow.transform, z) - bent_flow.to_data(z)[0]).abs().max()
-print(f"largest difference from the library's inverse: {difference:.1e}")
-assert difference < 1e-3
+solved, _ = bent_flow.to_data(z)
+for k in (5, 10, 15):
+    error = (bisect(bent_flow.transform, z, k) - solved).abs().max()
+    print(f"{k:2} evaluations: largest error {error:.4f}")
+    assert error < 40 / 2**k  # the width of the last interval
 
 # %% [markdown]
-# The library bisects too, one layer at a time. Let us count how often the penguin flow
-# evaluates a mixture in each direction, and check that its draws follow its density. To count,
-# we use Python's `mock.patch`: inside the `with` block, it swaps a function for a stand-in that
-# records each call and passes it on to the original (`wraps`).
+# The library bisects too, one layer at a time, until the digits run out. That is how `flow.sample`
+# draws penguins. Do its draws follow the flow's density?
 
 # %%
-with mock.patch.object(mixture, "logit_of_cdf", wraps=mixture.logit_of_cdf) as counter:
-    flow.log_prob(test_rows)
-    to_score = counter.call_count
-    draws = flow.sample(4000)
-    to_draw = counter.call_count - to_score
-print(f"mixture evaluations per batch: {to_score} to score, {to_draw} to draw")
-assert to_score == 2 and to_draw > 20 * to_score
-
+draws = flow.sample((4000,))
 corner = (45, 75, 5, 16.5)  # long, shallow bills
 expected = course.grid_integral(lambda x: flow.log_prob(x).exp(), corner)
 observed = ((draws[:, 0] > 45) & (draws[:, 1] < 16.5)).float().mean()
@@ -727,20 +760,19 @@ course.show(
 )
 
 # %% [markdown]
-# The drawn bills fall in the same three clusters as the measured ones. Their cost is no
-# burden here, and we never paid it during training. It would be one if *every training step*
-# needed fresh samples, as it will when we are given a formula for a density and no data. For
-# that, [chapter 5](05_forward.py) turns the layers round. And [chapter 6](06_coupling.py)
-# builds layers that are cheap in both directions.
+# The drawn bills fall in the same three clusters as the measured ones. Training never paid for a
+# search, because it never sampled. With a formula for a density and no data, *every step* will need
+# fresh samples. For that, [chapter 5](05_forward.py) turns the layers round.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## Summary
 #
 # - The reverse parametrization learns $g_\psi : x \mapsto z$. Densities are cheap; samples
 #   need the inverse.
-# - Training maximises the mean of $\log p_Z(g_\psi(x)) + \log\lvert\det J_{g_\psi}(x)\rvert$
+# - Training maximises the mean of $\log p_Z(g_\psi(x))$ plus $\log\lvert\det J_{g_\psi}(x)\rvert$
 #   over the data.
-# - In expectation that minimises $\mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X)$, the *forward* KL.
+# - On fresh rows the expected loss is a constant plus the *forward* KL,
+#   $\mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X)$.
 # - Affine layers give only Gaussians. Modes need a slope that varies, such as a learned CDF's.
 # - Compare models on held-out rows, in the same units.
 
@@ -840,16 +872,20 @@ course.check("4.3", forward_and_reverse)
 # For $p = \mathcal{N}(\mu_p, \sigma_p^2)$ and $q = \mathcal{N}(\mu_q, \sigma_q^2)$,
 #
 # $$
-# \log \frac{p(x)}{q(x)} = \log \frac{\sigma_q}{\sigma_p}
-# - \frac{(x - \mu_p)^2}{2\sigma_p^2} + \frac{(x - \mu_q)^2}{2\sigma_q^2} .
+# \begin{aligned}
+# \log \frac{p(x)}{q(x)} = {} & \log \frac{\sigma_q}{\sigma_p} - \frac{(x - \mu_p)^2}{2\sigma_p^2} \\
+# & + \frac{(x - \mu_q)^2}{2\sigma_q^2} .
+# \end{aligned}
 # $$
 #
 # Under $p$, the mean of $(x - \mu_p)^2$ is $\sigma_p^2$, and the mean of $(x - \mu_q)^2$ is
 # $\sigma_p^2 + (\mu_p - \mu_q)^2$. Hence
 #
 # $$
-# \mathrm{KL}(p \,\|\, q) = \log \frac{\sigma_q}{\sigma_p} - \frac12
-# + \frac{\sigma_p^2 + (\mu_p - \mu_q)^2}{2\sigma_q^2} .
+# \begin{aligned}
+# \mathrm{KL}(p \,\|\, q) = {} & \log \frac{\sigma_q}{\sigma_p} - \frac12 \\
+# & + \frac{\sigma_p^2 + (\mu_p - \mu_q)^2}{2\sigma_q^2} .
+# \end{aligned}
 # $$
 #
 # The forward KL has the data first: $\log 2 - \frac12 + \frac28 = 0.443$. The reverse KL has
@@ -869,7 +905,8 @@ course.verify("4.3", (0.443, 1.307))
 # largest when the transformed rows have mean 0 and covariance $I$. Then return such a `W` and
 # `b` for rows `x` of shape `(n, d)`, without training. Is the answer unique?
 #
-# *Hint:* write $\ell$ in terms of the eigenvalues of the transformed rows' covariance.
+# *Hint:* write $\ell$ in terms of the eigenvalues of the transformed rows' covariance $C$. Their sum
+# is the sum of the variances on its diagonal, and their product is $\det C$.
 
 
 # %% tags=["exercise"]
@@ -884,15 +921,16 @@ course.check("4.4", best_linear)
 #
 # Let the rows have mean $\bar x$ and covariance $\hat\Sigma$, with divisor $n$, and assume that
 # $\hat\Sigma$ is invertible. The transformed rows have mean $\bar z = W \bar x + b$ and
-# covariance $C = W \hat\Sigma W^\top$, so the mean of $\lVert z \rVert^2$ is
-# $\lVert \bar z \rVert^2 + \operatorname{tr} C$. Also
-# $\det C = (\det W)^2 \det \hat\Sigma$, so
-# $\log\lvert\det W\rvert = \frac12 \log\det C - \frac12 \log\det\hat\Sigma$. With
-# $\lambda_1, \dots, \lambda_d$ the eigenvalues of $C$,
+# covariance $C = W \hat\Sigma W^\top$, with eigenvalues $\lambda_1, \dots, \lambda_d$. The mean of
+# $\lVert z \rVert^2$ is $\lVert \bar z \rVert^2$ plus the sum of the variances, $\sum_j \lambda_j$. Also
+# $\det C = (\det W)^2 \det \hat\Sigma$, so $\log\lvert\det W\rvert$ is
+# $\frac12 \sum_j \log \lambda_j - \frac12 \log\det\hat\Sigma$. Together,
 #
 # $$
-# \ell = -\tfrac12 \lVert \bar z \rVert^2 + \tfrac12 \sum_j (\log \lambda_j - \lambda_j)
-# - \tfrac12 \log\det\hat\Sigma - \tfrac d2 \log 2\pi .
+# \begin{aligned}
+# \ell = {} & -\tfrac12 \lVert \bar z \rVert^2 + \tfrac12 \sum_j (\log \lambda_j - \lambda_j) \\
+# & - \tfrac12 \log\det\hat\Sigma - \tfrac d2 \log 2\pi .
+# \end{aligned}
 # $$
 #
 # This is largest when $\bar z = 0$ and every $\lambda_j = 1$, which means $C = I$. Take the
@@ -919,8 +957,8 @@ course.verify("4.4", best_linear_solution)
 #
 # *Exam level, on paper.*
 #
-# 1. Let $q$ be the density of $z = g(x)$ when $x \sim p_{\mathrm{data}}$. Show that
-#    $\mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X) = \mathrm{KL}(q \,\|\, p_Z)$: fitting the data and
+# 1. Let $r$ be the density of $z = g(x)$ when $x \sim p_{\mathrm{data}}$. Show that
+#    $\mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X) = \mathrm{KL}(r \,\|\, p_Z)$: fitting the data and
 #    normalizing them are the same task.
 # 2. In one dimension, show that the least divergence that an affine flow can reach is
 #    $\frac12 \log(2\pi e \sigma^2) - H$, where $\sigma^2$ and $H$ are the variance and the
@@ -936,20 +974,24 @@ course.check("4.5", least_kl)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# **1.** One map $g$ takes $p_{\mathrm{data}}$ to $q$ and takes $p_X$ to $p_Z$. So
+# **1.** One map $g$ takes $p_{\mathrm{data}}$ to $r$ and takes $p_X$ to $p_Z$. So
 #
 # $$
-# p_{\mathrm{data}}(x) = q(g(x)) \, \lvert\det J_g(x)\rvert, \qquad
-# p_X(x) = p_Z(g(x)) \, \lvert\det J_g(x)\rvert .
+# \begin{aligned}
+# p_{\mathrm{data}}(x) &= r(g(x)) \, \lvert\det J_g(x)\rvert, \\
+# p_X(x) &= p_Z(g(x)) \, \lvert\det J_g(x)\rvert .
+# \end{aligned}
 # $$
 #
-# The determinants cancel in the ratio, and $g(x) \sim q$ when $x \sim p_{\mathrm{data}}$:
+# The determinants cancel in the ratio, and $g(x) \sim r$ when $x \sim p_{\mathrm{data}}$:
 #
 # $$
-# \mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X)
-# = \mathbb{E}_{x \sim p_{\mathrm{data}}}\left[\log \frac{q(g(x))}{p_Z(g(x))}\right]
-# = \mathbb{E}_{z \sim q}\left[\log \frac{q(z)}{p_Z(z)}\right]
-# = \mathrm{KL}(q \,\|\, p_Z).
+# \begin{aligned}
+# & \mathrm{KL}(p_{\mathrm{data}} \,\|\, p_X) \\
+# &\quad = \mathbb{E}_{x \sim p_{\mathrm{data}}}\left[\log \frac{r(g(x))}{p_Z(g(x))}\right] \\
+# &\quad = \mathbb{E}_{z \sim r}\left[\log \frac{r(z)}{p_Z(z)}\right]
+# = \mathrm{KL}(r \,\|\, p_Z).
+# \end{aligned}
 # $$
 #
 # **2.** Repeat the chapter's derivation of the best affine flow, with expectations in place of
@@ -981,8 +1023,8 @@ course.verify("4.5", 1.112)
 # F(x) = \tfrac12 S(x) + \tfrac12 S\big(a\,(x - x^{(1)})\big).
 # $$
 #
-# Show that $\ell \to \infty$ as $a \to \infty$. The loss was supposed to have a floor at $H$: why is
-# this no contradiction, and what does it mean for training?
+# Show that $\ell \to \infty$ as $a \to \infty$. Why does this not contradict the floor at $H$,
+# and what does it mean for training?
 
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
@@ -1007,7 +1049,7 @@ course.verify("4.5", 1.112)
 # that expectation. For a flexible flow we do not want the highest training likelihood that can be
 # had. We want to stop where a validation set says to, as `fit_density` does.
 #
-# The cell below confirms, for five rows, that $\ell$ rises as $\frac15 \log a$.
+# The folded cell below confirms, for five rows, that $\ell$ rises as $\frac15 \log a$.
 #
 # </details>
 

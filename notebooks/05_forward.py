@@ -15,7 +15,7 @@
 # # 5. The forward parametrization: sampling and variational inference
 #
 # Suppose that you have no samples from a distribution, only a formula for its density, and even
-# that lacks its normalizing constant. This is the usual state of a Bayesian posterior.
+# that lacks its normalizing constant. Bayesian statistics meets this problem daily.
 # **Can a flow learn to draw from a distribution of which it has never seen a sample?**
 
 # %% [markdown]
@@ -29,10 +29,9 @@
 
 # %%
 import math
-import textwrap
-import warnings
 from unittest import mock
 
+import pandas as pd
 import torch
 from torch.autograd.functional import jacobian
 from torch.distributions import Binomial, LogNormal, Normal
@@ -54,14 +53,14 @@ course.setup()
 # arrives with its own density, and nothing is inverted.
 
 # %% [markdown]
-# The minus sign says that where $f$ expands volume, the same mass is spread more thinly. As a
-# check, scaling, shifting and then exponentiating a standard normal must give a log-normal, as in
-# [chapter 1](01_change_of_variables.py).
+# [Chapter 1](01_change_of_variables.py) scored given points under a log-normal flow, by undoing
+# its layers. Here the same flow scores its own draws without undoing anything: first by hand, and
+# then in one call, `rsample_and_log_prob`.
 
 # %%
 base = nflib.StandardNormal(1)
-f = nflib.Stack(nflib.Affine(1, shift=1.0, scale=0.5), nflib.Exp())
-lognormal = LogNormal(1.0, 0.5)
+f = nflib.Stack(nflib.Affine(1, shift=0.5, scale=0.7), nflib.Exp())
+lognormal = LogNormal(0.5, 0.7)
 
 z = base.sample((4,))
 x, log_det = f(z)
@@ -70,9 +69,8 @@ print("one pass:   ", log_p.detach())
 print("closed form:", lognormal.log_prob(x[:, 0]).detach())
 assert torch.allclose(log_p, lognormal.log_prob(x[:, 0]), atol=1e-4)
 
-# nflib does the same three lines in one call.
 flow = nflib.Flow(base, f, parametrization="forward")
-x, log_p = flow.rsample_and_log_prob(1000)
+x, log_p = flow.rsample_and_log_prob((1000,))
 assert torch.allclose(log_p, lognormal.log_prob(x[:, 0]), atol=1e-4)
 
 # %% [markdown] slideshow={"slide_type": "slide"}
@@ -81,10 +79,10 @@ assert torch.allclose(log_p, lognormal.log_prob(x[:, 0]), atol=1e-4)
 # A layer now needs a cheap log-det and an inverse that *exists*. We need never compute it.
 # The **planar layer** maps $u$ to
 #
-# $$v = u + a \tanh(w^\top u + b), \qquad a, w \in \mathbb{R}^d, \quad b \in \mathbb{R}.$$
+# $$v = u + a \tanh(w^\top u + b),$$
 #
-# Points on one side of the plane $w^\top u + b = 0$ move along $a$, and those on the other side
-# along $-a$.
+# where $a$ and $w$ are vectors and $b$ is a number. Points on one side of the plane
+# $w^\top u + b = 0$ move along $a$, and those on the other side along $-a$.
 
 # %% [markdown]
 # The name comes from that plane, which in two dimensions is a line. To see what happens across
@@ -108,35 +106,26 @@ course.slider(
     [-2.5, -1.5, -1.0, -0.5, 0.0, 1.0, 2.5, 4.0],
     label="w · a",
     alt="Left: s against t. Right: a grid and a Gaussian cloud after a planar layer. "
-    "Positive w·a splits the cloud; below -1 the grid folds over itself.",
+    "Positive w·a splits the cloud; below -1 a strip of it, in pink, is flipped over.",
     start=-1,
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
 # A large $w^\top a$ pulls the cloud apart into two modes. A negative one presses it towards
-# the plane (dashed), and below $-1$ space folds over itself.
+# the plane (dashed), and below $-1$ space folds over itself, flipping the strip of pink points.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
-# ### The determinant and the constraint
+# ### The determinant
 #
-# With $t = w^\top u + b$, the Jacobian (by the chain rule) and its determinant are
+# With $t = w^\top u + b$, the chain rule gives the Jacobian
 #
-# $$J = I + \tanh'(t)\, a w^\top, \qquad \det J = 1 + w^\top a \, \tanh'(t).$$
+# $$J = I + \tanh'(t)\, a w^\top.$$
 #
-# This costs $O(d)$ operations. Since $\tanh' = 1 - \tanh^2$ lies in $(0, 1]$ and equals 1 on the
-# plane, the determinant is positive everywhere exactly when
+# Volume factors and dot products do not depend on the axes, so choose axes with the first one along
+# $w$. Now $a w^\top$ is zero outside its first column, and $J$ is triangular. Its diagonal holds
+# ones, except for $1 + \tanh'(t)\, a_1 w_1$, and $a_1 w_1 = w^\top a$. So, in $O(d)$ operations,
 #
-# $$w^\top a > -1.$$
-
-# %% [markdown]
-# To derive the determinant, rotate the axes so that the first points
-# along $w$, which changes neither determinants nor dot products. Now $a w^\top$ is zero outside
-# its first column, so $J$ is triangular, with diagonal $(1 + \tanh'(t)\, a_1 w_1, 1, \dots, 1)$,
-# and $a_1 w_1 = w^\top a$.
-#
-# The determinant is also the slope $ds/dt$. Under the constraint, then, $s$ increases strictly
-# with $t$ and takes every value once. So $v$ fixes $s$, which fixes $t$, which fixes
-# $u = v - a \tanh t$: the layer is invertible.
+# $$\det J = 1 + w^\top a \, \tanh'(t).$$
 
 # %%
 w, a, b = torch.tensor([1.5, -1.0]), torch.tensor([2.0, 0.5]), torch.tensor(0.3)
@@ -145,7 +134,7 @@ u = torch.tensor([[0.0, 0.0], [0.5, 1.5], [-1.0, 0.5]])
 formula = torch.log(1 + (w @ a) * (1 - torch.tanh(u @ w + b) ** 2))
 autograd = torch.stack([jacobian(lambda p: planar(p, w, a, b), p) for p in u]).logdet()
 layer = nflib.Planar(2)
-layer.load_state_dict({"w": w, "a": a, "b": b})
+layer.load_state_dict({"w": w, "a": a, "b": b})  # sets its parameters by hand
 v, log_det = layer(u)
 
 print("formula: ", formula, "\nautograd:", autograd, "\nnflib:   ", log_det.detach())
@@ -153,8 +142,23 @@ assert torch.allclose(formula, autograd, atol=1e-5)
 assert torch.allclose(log_det, autograd, atol=1e-5)
 assert torch.allclose(v, planar(u, w, a, b))
 
+# %% [markdown] slideshow={"slide_type": "slide"}
+# ### The constraint
+#
+# Since $\tanh' = 1 - \tanh^2$ lies in $(0, 1]$ and equals 1 on the plane, the determinant is positive
+# everywhere exactly when
+#
+# $$w^\top a > -1.$$
+#
+# The determinant is also the slope $ds/dt$. Under the constraint, then, $s$ increases strictly
+# with $t$ and, as $\tanh$ is bounded, takes every value once. So $v$ fixes $s$, which fixes $t$,
+# which fixes $u = v - a \tanh t$: the layer is invertible.
+
 # %% [markdown]
 # ### Why the squared norm in the planar constraint?
+#
+# The usual way to enforce the constraint divides by $\|w\|^2$, and the square is often taken for a
+# misprint. Here is where it comes from.
 #
 # Gradient descent knows nothing of constraints. So we learn a free vector $a$, and let the layer
 # use a corrected one, $\hat a = a + \lambda w$. Pick a function $m$ whose values all exceed $-1$,
@@ -163,9 +167,9 @@ assert torch.allclose(v, planar(u, w, a, b))
 #
 # $$\hat a = a + \big(m(w^\top a) - w^\top a\big) \frac{w}{\|w\|^2}.$$
 #
-# The square is there to cancel $w^\top w$. It is tempting to read the last factor as a unit vector
-# and divide by $\|w\|$, but then the correction falls short whenever $\|w\| < 1$, and the layer
-# can fold. In `nflib`, $m(y) = y$ for $y \ge 0$ and $m(y) = 0.999\,(e^y - 1)$ below.
+# Divide by $\|w\|$ instead, and the correction falls short whenever $\|w\| < 1$, so the layer
+# can fold. The $m$ of `nflib.Planar` leaves a positive $w^\top a$ alone, and turns a negative one into
+# $0.999\,(e^{w^\top a} - 1)$.
 
 # %%
 w, a = torch.tensor([0.3, 0.4]), torch.tensor([-6.0, -8.0])  # w·a = -5 would fold
@@ -181,24 +185,25 @@ assert torch.allclose(layer(u)[0], planar(u, w, squared, b), atol=1e-5)
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Why can't a planar flow score my data?
 #
-# To score a point $x$ is to evaluate $\log p_X(x)$. If the flow did not draw that point, we do not
-# know its $z$, and must undo every layer: given its output $v$, solve
+# It can, but slowly. To score a point $x$ is to evaluate $\log p_X(x)$. If the flow did not draw that
+# point, we do not know its $z$, and must undo every layer: given its output $v$, solve
 #
 # $$t + w^\top a \, \tanh t = w^\top v + b$$
 #
 # for $t$. There is exactly one solution, but no elementary formula for it.
 
 # %% [markdown]
-# So it can, but only numerically. `nflib` finds $t$ by bisection, as in chapter 4,
-# at the price of dozens of evaluations a layer. That is fine for drawing a picture and wasteful in a training loop. If scoring data is your
-# main job, use the same layers in the reverse parametrization, as we do at the end of this chapter.
+# `nflib` finds $t$ by bisection, as in chapter 4, at dozens of evaluations a layer. That is fine for
+# drawing a picture and wasteful in a training loop. If scoring data is your main job, use the same
+# layers in the reverse parametrization, as we do at the end of this chapter.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The radial layer
 #
 # The **radial layer** moves points towards or away from a centre $c$. With $r = \|u - c\|$,
+# $\alpha > 0$ and $\beta > -\alpha$,
 #
-# $$v = u + \frac{\beta}{\alpha + r}(u - c), \qquad \alpha > 0, \quad \beta > -\alpha.$$
+# $$v = u + \frac{\beta}{\alpha + r}(u - c).$$
 
 
 # %%
@@ -211,72 +216,82 @@ def radial(u, c, alpha, beta):
 course.show(
     figures.radial_layer(radial),
     "A grid and a Gaussian cloud after two radial layers: a negative beta gathers the "
-    "points at the centre, and a positive beta opens a hole there.",
+    "points at the centre, and a positive beta thins the cloud there.",
 )
 
 # %% [markdown]
 # A negative $\beta$ gathers mass at the centre, and a positive one pushes it out into a ring. The
-# radius $r$ becomes $\rho = r + \beta r / (\alpha + r)$. A small box is stretched by $d\rho/dr$
-# along the radius, and by $\rho / r$ in each of the $d - 1$ directions across it, so
+# radius $r$ becomes $R = r + \beta r / (\alpha + r)$. A small box is stretched by $dR/dr$
+# along the radius, and by $R / r$ in each of the $d - 1$ directions across it, so
 #
-# $$\det J = \Big(1 + \frac{\alpha\beta}{(\alpha + r)^2}\Big)
-# \Big(1 + \frac{\beta}{\alpha + r}\Big)^{d - 1}.$$
+# $$\begin{aligned}
+# \det J = {} & \Big(1 + \frac{\alpha\beta}{(\alpha + r)^2}\Big) \\
+# & \times \Big(1 + \frac{\beta}{\alpha + r}\Big)^{d - 1}.
+# \end{aligned}$$
 #
-# Both factors are positive when $\beta > -\alpha$. Then $\rho$ rises strictly from 0 to infinity, and
-# each point stays on its ray from $c$, so the layer is invertible. The inverse takes a quadratic
-# equation (exercise 5.4).
+# Both factors are positive when $\beta > -\alpha$, which `nflib.Radial` enforces. Then $R$ rises strictly
+# from 0 to infinity, and each point stays on its ray from $c$, so the layer is invertible
+# (exercise 5.4).
 
 # %%
-layer, u = nflib.Radial(3), torch.randn(4, 3)
-layer.load_state_dict({"centre": torch.ones(3), "raw": torch.tensor([0.0, 4.0])})
-alpha, gamma = layer.constrained()  # it learns alpha > 0 and gamma = alpha + beta > 0
-c, beta = layer.centre, gamma - alpha
-
+u, c, alpha, beta = torch.randn(4, 3), torch.ones(3), 0.7, 3.0
 r = (u - c).norm(dim=-1)
 formula = (1 + alpha * beta / (alpha + r) ** 2) * (1 + beta / (alpha + r)) ** 2
 autograd = torch.stack([jacobian(lambda p: radial(p, c, alpha, beta), p) for p in u])
-print("formula: ", formula.detach(), "\nautograd:", autograd.det())
+print("formula: ", formula, "\nautograd:", autograd.det())
 assert torch.allclose(formula, autograd.det(), rtol=1e-4)
-assert torch.allclose(layer(u)[1], autograd.logdet(), atol=1e-4)
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## Learning from a formula
 #
 # We want samples from a **target** density $p(x) = \tilde p(x) / Z$. We can evaluate $\tilde p$,
-# but the number $Z = \int \tilde p(x)\,dx$ is unknown. Write $q_\theta$ for the flow's density $p_X$.
+# but the number $Z = \int \tilde p(x)\,dx$ is unknown.
 #
-# **Variational inference** (VI) chooses $\theta$ to minimise
+# Bayes' rule is the main source of such targets. Unknowns $x$ have a **prior** density, and
+# observations $y$ have the likelihood $p(y \mid x)$. Once we have seen $y$, the density of $x$ is the
+# **posterior**,
 #
-# $$\mathrm{KL}(q_\theta \,\|\, p) = \mathbb{E}_{x \sim q_\theta}\big[\log q_\theta(x) - \log p(x)\big].$$
+# $$p(x \mid y) = \frac{\text{prior}(x)\, p(y \mid x)}{p(y)}.$$
+#
+# The numerator is $\tilde p(x)$. The denominator, called the **evidence**, is $Z$: an integral over
+# every unknown, and usually out of reach.
 
-# %% [markdown]
+# %% [markdown] slideshow={"slide_type": "slide"}
+# ### Variational inference
+#
+# Write $q_\theta$ for the flow's density $p_X$. **Variational inference** (VI) chooses $\theta$ to
+# minimise
+#
+# $$\mathrm{KL}(q_\theta \,\|\, p) = \mathbb{E}_{x \sim q_\theta}\Big[\log \frac{q_\theta(x)}{p(x)}\Big].$$
+#
 # This asks for the flow's own samples and their densities: just what one forward pass provides.
-# That leaves the unknown $Z$ (no relation to the subscript of $p_Z$).
+# That leaves the unknown constant $Z$ inside $p$ (no relation to the subscript of $p_Z$).
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The evidence lower bound
 #
 # Substitute $\log p = \log \tilde p - \log Z$, and take the constant out of the expectation:
 #
-# $$\mathrm{KL}(q_\theta \,\|\, p) = \log Z -
-# \underbrace{\mathbb{E}_{x \sim q_\theta}\big[\log \tilde p(x) - \log q_\theta(x)\big]}_{\mathrm{ELBO}(\theta)}.$$
+# $$\begin{gathered}
+# \mathrm{KL}(q_\theta \,\|\, p) = \log Z - \mathrm{ELBO}(\theta), \\
+# \mathrm{ELBO}(\theta) = \mathbb{E}_{x \sim q_\theta}\Big[\log \frac{\tilde p(x)}{q_\theta(x)}\Big].
+# \end{gathered}$$
 #
 # Since $Z$ does not depend on $\theta$, **maximising the ELBO minimises the KL**. And since a KL
 # is never negative, $\mathrm{ELBO}(\theta) \le \log Z$, with equality only when $q_\theta = p$.
 
 # %% [markdown]
-# When the target is a Bayesian posterior, as it will be below, $Z$ is called the *evidence*, hence **e**vidence **l**ower **bo**und. The ELBO's first
-# term rewards samples that land where the target is high. Its second, $-\mathbb{E}[\log q_\theta]$,
-# is the *entropy* of the flow, which rewards spread and stops the samples from piling up on the
-# target's peak.
+# Hence the name: **e**vidence **l**ower **bo**und. Split its logarithm, and the ELBO has two terms.
+# The first, $\mathbb{E}[\log \tilde p]$, rewards samples that land where the target is high. The second,
+# $-\mathbb{E}[\log q_\theta]$, is the entropy of the flow, which rewards spread and stops the samples
+# from piling up on the target's peak.
 #
 # ### Which KL needs the target's density?
 #
-# This one, the reverse KL, $\mathrm{KL}(q_\theta \,\|\, p)$. A KL is an average over its first argument,
-# so you must be able to *sample* the first and *evaluate* the second. Maximum likelihood minimises
-# the forward KL,
-# $\mathrm{KL}(p \,\|\, q)$, which averages over the target. It needs the target's samples, the data,
-# but not its density, which enters only through a term that no parameter affects.
+# This one, the reverse KL. To estimate a KL you must *sample* its first argument and *evaluate* both.
+# That is why VI wants a flow, and not just any sampler. The forward KL, $\mathrm{KL}(p \,\|\, q_\theta)$,
+# needs the target's samples, the data. But *minimising* it does not need the target's density, which
+# enters only through a term that no parameter affects.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Gradients pass through the sample
@@ -284,14 +299,17 @@ assert torch.allclose(layer(u)[1], autograd.logdet(), atol=1e-4)
 # The distribution that we average over depends on $\theta$. Substituting $x = f_\theta(z)$ moves
 # $\theta$ inside the brackets:
 #
-# $$\mathrm{ELBO}(\theta) = \mathbb{E}_{z \sim p_Z}\big[\log \tilde p(f_\theta(z))
-# - \log p_Z(z) + \log\lvert\det J_f(z)\rvert\big].$$
+# $$\begin{aligned}
+# \mathrm{ELBO}(\theta) = \mathbb{E}_{z \sim p_Z}\big[ & \log \tilde p(f_\theta(z)) \\
+# & - \log p_Z(z) \\
+# & + \log\lvert\det J_f(z)\rvert\big].
+# \end{aligned}$$
 #
 # Now $p_Z$ is fixed, so the gradient of the average is the average of the gradient. Draw a batch
 # of $z$, take the mean, and call `backward`. This is the **reparametrization trick**.
 
 # %% [markdown]
-# (Swapping gradient and average assumes a smooth integrand with well-behaved tails.)
+# The swap of gradient and average assumes a smooth integrand with well-behaved tails.
 # By the chain rule, the first term's gradient is
 # $(\partial f_\theta(z) / \partial\theta)^\top \nabla_x \log \tilde p(x)$. The target tells each
 # sample which way is uphill, and the flow changes so as to move it there. So the target must be
@@ -301,22 +319,27 @@ assert torch.allclose(layer(u)[1], autograd.logdet(), atol=1e-4)
 # Test this on $x = \mu + \sigma z$ with $\log \tilde p(x) = -x^2/2$. As
 # $\mathbb{E}[x^2] = \mu^2 + \sigma^2$, the ELBO is $-(\mu^2 + \sigma^2)/2 + \log\sigma$ plus a
 # constant, and its gradient with respect to $(\mu, \log\sigma)$ is $(-\mu,\ 1 - \sigma^2)$.
+# We take $\mu = 1.5$ and $\sigma = 2$.
 #
 # > **Predict.** What becomes of this gradient if we detach $x$, treating it as data?
 
+
 # %%
-mu, sigma = 1.5, 2.0
-flow = nflib.Flow(base, nflib.Affine(1, mu, sigma), parametrization="forward")
-
-
 def elbo_gradient(detach):
-    x, log_q = flow.rsample_and_log_prob(400_000)
-    x = x.detach() if detach else x
-    elbo = (-0.5 * x[:, 0] ** 2 - log_q).mean()
-    return torch.autograd.grad(elbo, flow.parameters())[0].flatten()
+    mu = torch.tensor(1.5, requires_grad=True)
+    log_sigma = torch.tensor(math.log(2.0), requires_grad=True)
+    z = base.sample((400_000,))
+    x = mu + log_sigma.exp() * z[:, 0]
+    log_q = base.log_prob(z) - log_sigma
+    if detach:
+        x = x.detach()
+    elbo = (-0.5 * x**2 - log_q).mean()
+    elbo.backward()
+    # mu.grad is None if the ELBO does not depend on mu.
+    return torch.tensor([mu.grad or 0.0, log_sigma.grad])
 
 
-exact = torch.tensor([-mu, 1 - sigma**2])
+exact = torch.tensor([-1.5, 1 - 2.0**2])
 through, detached = elbo_gradient(detach=False), elbo_gradient(detach=True)
 print("exact:   ", exact, "\nthrough: ", through, "\ndetached:", detached)
 assert torch.allclose(through, exact, atol=0.05)  # five standard errors
@@ -329,27 +352,31 @@ assert torch.allclose(detached, torch.tensor([0.0, 1.0]), atol=1e-3)
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## A target with two modes
 #
-# Our test is Rezende and Mohamed's target $U_1$: a ring of radius 2, weighted to its left and right.
-# To help the flow find both modes we **anneal**: we train on $\tilde p^{\,\tau}$ while the power $\tau$
-# rises from 0.1 to 1.
+# Our test is a ring of radius 2, weighted to its left and right so that it forms two crescents. It is
+# the target $U_1$ of Rezende and Mohamed (2015), and `log_ring` in our code:
+#
+# $$\begin{gathered}
+# \log \tilde p(x) = -\frac{(\|x\| - 2)^2}{2 \cdot 0.4^2} + \log(e^{-A} + e^{-B}), \\[1ex]
+# A = \frac{(x_1 - 2)^2}{2 \cdot 0.6^2}, \qquad B = \frac{(x_1 + 2)^2}{2 \cdot 0.6^2}.
+# \end{gathered}$$
+#
+# To help the flow find both modes we **anneal**: we train on $\tilde p^{\,\tau}$, whose logarithm is
+# $\tau \log \tilde p$, while the power $\tau$ rises from 0.1 to 1.
 
-# %% jupyter={"source_hidden": true} slideshow={"slide_type": "fragment"} tags=["hide-input"]
+# %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
     figures.annealed_targets([0.1, 0.3, 1.0]),
     "The target raised to the powers 0.1, 0.3 and 1: a broad connected ring sharpens "
     "into two separate crescents.",
 )
 
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# At a small power the two crescents are joined, and mass can move between them.
+
 # %% [markdown]
-# The formula, which is `course.u1_log_target`, has one term for the ring and one for the two sides:
-#
-# $$\log \tilde p(x) = -\frac{(\|x\| - 2)^2}{2 \cdot 0.4^2}
-# + \log\Big(e^{-(x_1 - 2)^2 / (2 \cdot 0.6^2)} + e^{-(x_1 + 2)^2 / (2 \cdot 0.6^2)}\Big).$$
-#
-# At a small power the two crescents are joined, and mass can move between them. This matters
-# because the flow learns about the target only where its own samples fall. Once a deep valley has
-# formed, an uneven split is hard to mend, and an abandoned mode exerts almost no pull
-# (exercise 5.5).
+# This matters because the flow learns about the target only where its own samples fall. Once a deep
+# valley has formed, an uneven split is hard to mend. No sample lands in an abandoned mode, so the
+# estimated gradient knows nothing of it; nor does the ELBO's value reveal it (exercise 5.5).
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### The training loop
@@ -361,8 +388,8 @@ course.show(
 def maximise_elbo(flow, log_target, steps=1000):
     optimizer = torch.optim.Adam(flow.parameters(), betas=(0.9, 0.99), fused=True)
     for step in range(steps):
-        optimizer.param_groups[0]["lr"] = 0.025 * (1 - step / steps)
-        tau = min(1.0, 0.1 + 2.2 * step / steps)  # annealing
+        optimizer.param_groups[0]["lr"] = 0.025 * (1 - step / steps)  # learning rate
+        tau = min(1.0, 0.1 + 0.9 * step / (0.4 * steps))  # 1 after 40% of the steps
 
         z = flow.base.sample((256,))
         x, log_det = flow.transform(z)  # x = f(z), with its gradient
@@ -376,7 +403,7 @@ def maximise_elbo(flow, log_target, steps=1000):
 
 # %% [markdown]
 # Fresh noise makes every gradient noisy, so the learning rate falls to zero to let the parameters
-# settle. Adam's other settings are only tuning.
+# settle. Adam's `betas` are only tuning, and `fused` only makes it faster.
 #
 # ### What depth buys
 #
@@ -397,15 +424,15 @@ def planar_flow(depth, parametrization, *last):
 @torch.no_grad()
 def kl_terms(flow, log_target, log_Z, n=50_000):
     """log q(x) - log p(x) at n draws from the flow. Their mean estimates the KL."""
-    x, log_q = flow.rsample_and_log_prob(n)
+    x, log_q = flow.rsample_and_log_prob((n,))
     return log_q - (log_target(x) - log_Z)
 
 
-u1, log_Z = course.u1_log_target, course.U1_LOG_Z
+log_ring, log_Z = course.u1_log_target, course.U1_LOG_Z
 flows = {k: planar_flow(k, "forward", nflib.Affine(2)) for k in (2, 5, 16)}
 for flow in flows.values():
-    maximise_elbo(flow, u1)
-kl = {k: kl_terms(flow, u1, log_Z).mean().item() for k, flow in flows.items()}
+    maximise_elbo(flow, log_ring)
+kl = {k: kl_terms(flow, log_ring, log_Z).mean().item() for k, flow in flows.items()}
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
@@ -416,44 +443,39 @@ course.show(
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
 # Each layer bends space around one line, so curves take many. Sixteen come within 0.03 nats of the
-# target, without having seen a sample from it.
+# target, without having seen a sample from it. Both axes of the graph are logarithmic.
 
 # %% [markdown]
-# We check that from samples, and again by quadrature, which reaches the flow's density through
-# the inverse. We also check $\log Z$, and that each mode has about half the mass.
+# Those KLs come from samples. A sum over the cell centres that `course.grid_points` lists should agree,
+# and should confirm $\log Z$ by giving $p$ a mass of 1. Each mode should also hold about half the samples.
 
 # %%
 deep = flows[16]
+grid, cell_area = course.grid_points((-5, 5, -5, 5), n=200), (10 / 200) ** 2
+with torch.no_grad():
+    log_q, log_p = deep.log_prob(grid), log_ring(grid) - log_Z
 
-
-def integrands(x):
-    log_q, log_p = deep.log_prob(x), u1(x) - log_Z
-    return torch.stack([log_p.exp(), log_q.exp(), log_q.exp() * (log_q - log_p)], -1)
-
-
-p_mass, q_mass, kl_grid = course.grid_integral(integrands, (-5, 5, -5, 5), n=200)
-right = (deep.sample(20_000)[:, 0] > 0).float().mean()
-print("KL by depth:", {k: round(value, 3) for k, value in kl.items()})
-print(f"quadrature: KL {kl_grid:.3f}, mass of p {p_mass:.4f}, mass of q {q_mass:.4f}")
-print(f"share of the samples in the right-hand mode: {right:.3f}")
+p_mass = cell_area * log_p.exp().sum()
+q_mass = cell_area * log_q.exp().sum()
+print(f"mass of p {p_mass:.4f}, mass of q {q_mass:.4f}")
 assert abs(p_mass - 1) < 1e-3 and abs(q_mass - 1) < 1e-2
+
+kl_grid = cell_area * (log_q.exp() * (log_q - log_p)).sum()
+print("KL by depth:", {k: round(value, 3) for k, value in kl.items()})
+print(f"KL at depth 16, by quadrature: {kl_grid:.3f}")
 assert 0 < kl[16] < 0.03 and abs(kl[16] - kl_grid) < 0.005
-assert 0.4 < right < 0.6
 assert kl[2] > 10 * kl[16] and kl[2] > kl[5] > kl[16]
+
+right = (deep.sample((20_000,))[:, 0] > 0).float().mean()
+print(f"share of the samples in the right-hand mode: {right:.3f}")
+assert 0.4 < right < 0.6
 
 # %% [markdown]
 # ### Does VI need the inverse?
 #
-# No. The loop calls only $f_\theta$, and scores only points that it has just drawn. But the inverse
-# must *exist*. If a layer folds, several $z$ land on one $x$, the formula counts only one of them,
-# and the "ELBO" is no longer a bound. Below, the loop runs with the inverse disabled: inside the
-# `with` block, `mock.patch` swaps it for a stand-in that counts its calls and raises an error.
-
-# %%
-with mock.patch.object(nflib.Planar, "inverse", side_effect=RuntimeError) as inverse:
-    maximise_elbo(planar_flow(2, "forward"), u1, steps=10)
-print("calls to the inverse:", inverse.call_count)
-assert inverse.call_count == 0
+# Not with the reparametrized gradient. Our loop calls only $f_\theta$, and scores only points that it
+# has just drawn. But the inverse must *exist*. If a layer folds, several $z$ land on one $x$, the
+# formula counts only one of them, and the "ELBO" is no longer a bound.
 
 # %% [markdown]
 # ### Why is my KL estimate negative?
@@ -461,7 +483,7 @@ assert inverse.call_count == 0
 # A KL cannot be negative, but the number on your screen can, for three reasons.
 #
 # 1. **You left out $\log Z$.** The loss $-\mathrm{ELBO}$ is $\mathrm{KL} - \log Z$, which may have
-#    either sign. On $U_1$ a perfect flow has a loss of about $-1.88$.
+#    either sign. On the ring a perfect flow has a loss of about $-1.88$.
 # 2. **Noise.** A single term $\log q_\theta(x) - \log p(x)$ is negative wherever the flow's density
 #    is below the target's. Only the expectation is sure not to be, and near a good fit the noise
 #    of a small batch exceeds it.
@@ -469,7 +491,7 @@ assert inverse.call_count == 0
 #    not the log-density of your samples. Suspect the log-det's sign, or a fold.
 
 # %%
-estimates = kl_terms(deep, u1, log_Z, n=64_000).reshape(1000, 64).mean(1)
+estimates = kl_terms(deep, log_ring, log_Z, n=64_000).reshape(1000, 64).mean(1)
 negative, error = (estimates < 0).float().mean(), estimates.std() / math.sqrt(1000)
 print(f"{negative:.0%} of the batches give a negative KL")
 print(f"all together they give {estimates.mean():.4f} ± {error:.4f}")
@@ -488,20 +510,21 @@ course.show(
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## A real posterior
 #
-# In a toxicity trial, four groups of five animals received the log-doses $t_i$, and $y_i$ of
-# them died. We model the risk with an intercept $x_1$ and a slope $x_2$:
+# In a toxicity trial, four groups of five animals received different doses, and $y_i$ of group $i$
+# died. We model the risk with an intercept $x_1$ and a slope $x_2$, each with the prior
+# $\mathcal{N}(0, 10^2)$:
 #
-# $$y_i \sim \mathrm{Binomial}\big(5,\ \mathrm{sigmoid}(x_1 + x_2 t_i)\big), \qquad
-# x_1, x_2 \sim \mathcal{N}(0, 10^2).$$
+# $$\begin{aligned}
+# \text{risk}_i &= \mathrm{sigmoid}(x_1 + x_2 \log \text{dose}_i), \\
+# y_i &\sim \mathrm{Binomial}(5, \text{risk}_i).
+# \end{aligned}$$
 #
 # **The flow's output $x$ is the model's latent variable**, its unobserved part. The observations
 # $y$ never enter the flow: they sit inside the target, $\tilde p(x) = \text{prior}(x)\, p(y \mid x)$.
 
 # %% [markdown]
-# The **prior**, here a wide Gaussian, is the density of $x$ before we see $y$, and the **posterior**
-# $p(x \mid y)$ is its density afterwards. By Bayes' rule the posterior is this product of prior and
-# likelihood, divided by the evidence $p(y)$. So $Z = p(y)$. Take care when reading papers on VI: most call the latent variable
-# $z$ and the observations $x$. Our $z$ is only noise, with no meaning in the model.
+# Take care when reading papers on VI: most call the latent variable $z$ and the observations $x$.
+# Our $z$ is only noise, with no meaning in the model.
 #
 # The data are from Racine and others (1986), as given in table 3.1 of Gelman and others, *Bayesian
 # Data Analysis*. With only two unknowns, quadrature supplies the answer to compare with.
@@ -513,40 +536,28 @@ deaths = torch.tensor([0.0, 1.0, 3.0, 5.0])
 
 def log_joint(x):
     log_prior = Normal(0.0, 10.0).log_prob(x).sum(-1)
-    logits = x[:, :1] + x[:, 1:] * log_dose
+    logits = x[:, :1] + x[:, 1:] * log_dose  # the risks are their sigmoids
     return log_prior + Binomial(5, logits=logits).log_prob(deaths).sum(-1)
 
 
-def integral(h):
-    """The integral of h(x) prior(x) p(y | x) over x."""
-    box = (-6, 12, -10, 55)
-    return course.grid_integral(lambda x: h(x) * log_joint(x).exp()[:, None], box)
-
-
-evidence = integral(lambda x: 1.0)[0]
-mean = integral(lambda x: x) / evidence
-sd = (integral(lambda x: (x - mean) ** 2) / evidence).sqrt()
+grid = course.grid_points((-6, 12, -10, 55), n=300).reshape(-1, 2)
+cell_mass = log_joint(grid).exp() * (18 / 300) * (65 / 300)  # height times area
+evidence = cell_mass.sum()
+mean = cell_mass @ grid / evidence
+sd = (cell_mass @ (grid - mean) ** 2 / evidence).sqrt()
 
 # %% [markdown]
-# We fit two models with `nflib.fit_variational`: our loop, without annealing and with some
-# safeguards. The first is a Gaussian: the matrix layer `LULinear` of chapter 4, then
-# an affine layer that starts the slope on a wider scale. The second puts planar layers before
-# these.
-#
-# A fit that looks poor raises a warning, which we catch and print. [Chapter 10](10_bayesian.py)
-# explains its numbers and its advice. For now, read it as saying that the target has mass where the
-# model seldom draws. (By "another parametrization" it means other variables for the same
-# unknowns, and not the direction of the flow.)
+# We fit two models with the same loop. The first is a Gaussian: the matrix layer `LULinear` of
+# chapter 4, then an affine layer that starts the slope on a wider scale. The second puts six planar
+# layers before these. (For your own problems, `nflib.fit_variational` adds safeguards to the loop, and
+# warns of a poor fit.)
 
 # %%
-fits, settings = {}, {"learning_rate": 0.03, "batch_size": 256, "progress": False}
-for name, depth, steps in [("Gaussian", 0, 200), ("planar flow", 6, 500)]:
+fits = {}
+for name, depth, steps in [("Gaussian", 0, 300), ("planar flow", 6, 600)]:
     linear = nflib.LULinear(2), nflib.Affine(2, scale=[1.0, 5.0])
-    fits[name] = flow = planar_flow(depth, "forward", *linear)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        nflib.fit_variational(flow, log_joint, steps=steps, **settings)
-    for warning in caught:
-        print(textwrap.fill(f"{name}: {warning.message}", 80))
+    fits[name] = planar_flow(depth, "forward", *linear)
+    maximise_elbo(fits[name], log_joint, steps)
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
@@ -560,55 +571,53 @@ course.show(
 # skewed. The Gaussian cannot be, and cuts the long tail short. The flow comes much closer.
 
 # %%
-columns = ["mean of x1", "mean of x2", "sd of x1", "sd of x2", "KL"]
-rows = {"quadrature": dict(zip(columns, [*mean, *sd], strict=False))}
+columns = {"quadrature": [*mean.tolist(), *sd.tolist(), 0.0]}
 for name, flow in fits.items():
-    x, gap = flow.sample(50_000), kl_terms(flow, log_joint, evidence.log()).mean()
-    rows[name] = dict(zip(columns, [*x.mean(0), *x.std(0), gap], strict=True))
+    x, gap = flow.sample((50_000,)), kl_terms(flow, log_joint, evidence.log()).mean()
+    columns[name] = [*x.mean(0).tolist(), *x.std(0).tolist(), gap.item()]
     assert ((x.mean(0) - mean).abs() < 0.1 * sd).all()
-course.table(rows)
+results = pd.DataFrame(columns, ["mean x1", "mean x2", "sd x1", "sd x2", "KL"])
+course.table(results)
 
-gaussian, flexible = rows["Gaussian"], rows["planar flow"]
+gaussian, flexible = results["Gaussian"], results["planar flow"]
 assert 0 < flexible["KL"] < gaussian["KL"] / 2
-assert gaussian["sd of x2"] < 0.85 * sd[1]
-assert abs(flexible["sd of x2"] / sd[1] - 1) < 0.1
+assert gaussian["sd x2"] < 0.85 * sd[1]
+assert abs(flexible["sd x2"] / sd[1] - 1) < 0.1
 
 # %% [markdown]
-# Both get the means right, but the Gaussian understates the uncertainty in the slope. That is
+# Both get the means right, but the Gaussian understates the uncertainty in the slope $x_2$. That is
 # typical of $\mathrm{KL}(q_\theta \,\|\, p)$, which charges heavily for samples where the target is
 # low and lightly for target mass that goes unvisited (exercise 5.6).
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## The two parametrizations side by side
 #
-# | | Reverse parametrization | Forward parametrization |
+# | | Reverse | Forward |
 # |---|---|---|
-# | written down and learned | $g_\psi$, from $x$ to $z$ | $f_\theta$, from $z$ to $x$ |
-# | $\log p_X(x)$ | $\log p_Z(g(x)) + \log\lvert\det J_g(x)\rvert$ | $\log p_Z(z) - \log\lvert\det J_f(z)\rvert$ |
+# | we learn | $g_\psi$, from $x$ to $z$ | $f_\theta$, from $z$ to $x$ |
+# | $\log p_X$ | $\log p_Z(g(x))$ plus $g$'s log-det at $x$ | $\log p_Z(z)$ minus $f$'s log-det at $z$ |
 # | cheap | the density at any $x$ | a sample, with its own density |
 # | needs | data | a target density, up to a constant |
-# | objective | mean log-likelihood | ELBO |
-# | minimises | $\mathrm{KL}(\text{data} \,\Vert\, \text{model})$, the *forward* KL | $\mathrm{KL}(\text{model} \,\Vert\, \text{target})$, the *reverse* KL |
+# | raises | the mean log-likelihood | the ELBO |
+# | lowers | the *forward* KL, $\mathrm{KL}(p \,\Vert\, q)$ | the *reverse* KL, $\mathrm{KL}(q \,\Vert\, p)$ |
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
-# **The names in the last row are crossed**, which trips everyone. One pair names the direction of a
-# map, and the other the order of a KL's arguments.
+# Here $q$ is the flow, and $p$ the data's density or the target. **The names in the last row are crossed.**
 
 # %% [markdown]
-# To close Part I, we learn $U_1$ the other way too: the same layers, with one word changed, fitted
-# by maximum likelihood. For data we use rejection sampling: as $\tilde p$ stays below
-# 1.01, we keep each of many uniform points with probability $\tilde p(x) / 1.01$. The survivors have
-# a density proportional to $\tilde p$. We estimate the KL on 1,000 held-out draws, so a good fit may
-# come out just below zero.
+# To close Part I, we learn the ring the other way too: the same layers, now serving as $g$, fitted
+# by maximum likelihood. To make data, we scatter points uniformly and keep each with probability
+# $\tilde p(x) / 1.01$, which is always below 1. The survivors have a density proportional to $\tilde p$.
+# (This *rejection sampling* is exact, but keeps almost nothing in high dimensions.)
 
 # %%
 points = 8 * torch.rand(60_000, 2) - 4
-data = points[1.01 * torch.rand(60_000) < u1(points).exp()]
+data = points[1.01 * torch.rand(60_000) < log_ring(points).exp()]
 train, test = data[1000:], data[:1000]
 
 reverse = planar_flow(16, "reverse", nflib.Affine(2))
-nflib.fit_density(reverse, train, steps=300, **settings)
-terms = u1(test) - log_Z - reverse.log_prob(test)
+nflib.fit_density(reverse, train, steps=300, learning_rate=0.03, progress=False)
+terms = log_ring(test) - log_Z - reverse.log_prob(test)
 error = terms.std() / math.sqrt(len(test))
 print(f"KL(data || model) on held-out draws: {terms.mean():.3f} ± {error:.3f}")
 assert -4 * error < terms.mean() < 0.1
@@ -616,8 +625,8 @@ assert -4 * error < terms.mean() < 0.1
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
     figures.side_by_side(train, reverse, deep),
-    "Draws from the target and the reverse flow fitted to them, beside the target's "
-    "density and the forward flow fitted to it. Both flows show two crescents.",
+    "Top: draws from the ring, and the reverse flow fitted to them. Bottom: the ring's "
+    "density, and the forward flow fitted to it. Both flows show two crescents.",
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
@@ -625,7 +634,8 @@ course.show(
 
 # %% [markdown]
 # What differs is the cost of using the result. We count how often each flow evaluates $\tanh$ on
-# a batch, to sample and to score. This time the stand-in from `mock.patch` passes each call on.
+# a batch, to sample and to score. Inside the `with` block, Python's `mock.patch` swaps `torch.tanh` for a
+# stand-in that counts each call and passes it on.
 
 
 # %%
@@ -635,17 +645,21 @@ def tanh_calls(job, argument):
     return tanh.call_count
 
 
-calls = {}
-for name, flow in [("reverse", reverse), ("forward", deep)]:
-    sample, score = tanh_calls(flow.sample, 100), tanh_calls(flow.log_prob, test)
-    calls[name] = {"sample": sample, "score": score}
+calls = {
+    f"{flow.parametrization} parametrization": {
+        "to sample": tanh_calls(flow.sample, (100,)),
+        "to score": tanh_calls(flow.log_prob, test),
+    }
+    for flow in (reverse, deep)
+}
 course.table(calls)
-assert calls["reverse"]["score"] == calls["forward"]["sample"] == 16
-assert calls["reverse"]["sample"] == calls["forward"]["score"] > 20 * 16
+of_g, of_f = calls.values()
+assert of_g["to score"] == of_f["to sample"] == 16
+assert of_g["to sample"] == of_f["to score"] > 20 * 16
 
 # %% [markdown]
-# Each is cheap in the direction that was written down, and pays for bisection in the other.
-# [Chapter 6](06_coupling.py) builds a layer that is cheap in both.
+# In the direction that was written down, each flow takes 16 evaluations: one a layer. In the other it
+# pays for bisection. [Chapter 6](06_coupling.py) builds a layer that is cheap in both.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## Summary
@@ -757,7 +771,7 @@ course.verify("5.3", elbo_estimate_solution)
 # %% [markdown] tags=["exercise"]
 # ### Exercise 5.4: Inverting the radial layer
 #
-# *Standard, on paper and in code.* Find $r = \|u - c\|$ from $\rho = \|v - c\|$, and hence return $u$.
+# *Standard, on paper and in code.* Find $r = \|u - c\|$ from $R = \|v - c\|$, and hence return $u$.
 # The points `v` have shape `(n, d)`, the centre `c` has shape `(d,)`, and `alpha` and `beta` are
 # numbers with $\alpha > 0$ and $\beta > -\alpha$.
 
@@ -772,12 +786,12 @@ course.check("5.4", radial_inverse)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# Multiply $\rho = r + \beta r / (\alpha + r)$ by $\alpha + r$ and collect powers of $r$:
+# Multiply $R = r + \beta r / (\alpha + r)$ by $\alpha + r$ and collect powers of $r$:
 #
-# $$r^2 + k r - \alpha\rho = 0, \qquad k = \alpha + \beta - \rho.$$
+# $$r^2 + k r - \alpha R = 0,$$
 #
-# The product of the roots is $-\alpha\rho$, which is negative, so exactly one is positive:
-# $r = \big(-k + \sqrt{k^2 + 4\alpha\rho}\big) / 2$. The layer multiplies $u - c$ by
+# where $k = \alpha + \beta - R$. The product of the roots is $-\alpha R$, which is negative, so exactly one is positive:
+# $r = \big(-k + \sqrt{k^2 + 4\alpha R}\big) / 2$. The layer multiplies $u - c$ by
 # $1 + \beta / (\alpha + r)$, which we now know. Divide $v - c$ by it, and add $c$.
 #
 # </details>
@@ -786,9 +800,9 @@ course.check("5.4", radial_inverse)
 # %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
 # Solution
 def radial_inverse_solution(v, c, alpha, beta):
-    rho = (v - c).norm(dim=-1, keepdim=True)
-    k = alpha + beta - rho
-    r = (-k + (k**2 + 4 * alpha * rho).sqrt()) / 2
+    R = (v - c).norm(dim=-1, keepdim=True)
+    k = alpha + beta - R
+    r = (-k + (k**2 + 4 * alpha * R).sqrt()) / 2
     return c + (v - c) / (1 + beta / (alpha + r))
 
 
@@ -813,12 +827,16 @@ course.check("5.5", (kl_a, kl_b))
 # Let $q = s\,p_1 + (1 - s)\,p_2$. Where $p_1$ has its mass, $q / p = s / 0.9$, and a draw from $q$
 # lands there with probability $s$. Likewise for $p_2$, so
 #
-# $$\mathrm{KL}(q \,\|\, p) = s \log\frac{s}{0.9} + (1 - s) \log\frac{1 - s}{0.1}.$$
+# $$\begin{aligned}
+# \mathrm{KL}(q \,\|\, p) = {} & s \log\frac{s}{0.9} \\
+# & + (1 - s) \log\frac{1 - s}{0.1}.
+# \end{aligned}$$
 #
 # (a) At $s = 1$ the second term vanishes, leaving $-\log 0.9 = 0.105$. (b) At $s = 1/2$ it is
 # $\tfrac12 \log\tfrac59 + \tfrac12 \log 5 = 0.511$.
 #
-# The ELBO prefers to drop the small mode rather than overweight it. Nor does it give any warning: in
+# The ELBO prefers (a): dropping the small mode costs less than giving it five times its weight.
+# Nor does it give any warning: in
 # (a), every draw has $\log \tilde p - \log q = \log(0.9\,Z)$, just as for a perfect fit to a target
 # with one mode and the constant $0.9\,Z$. Without knowing $Z$, you cannot tell the two apart.
 #
@@ -832,7 +850,14 @@ course.verify("5.5", (-math.log(0.9), math.log(5 / 9) / 2 + math.log(5) / 2))
 # ### Exercise 5.6: Too sure of itself
 #
 # *Exam level, on paper.* The target is a Gaussian in two dimensions with zero mean, unit variances
-# and correlation $\rho$. The flow is $x = \sigma z$, with one scale $\sigma > 0$ for both
+# and correlation $\rho$:
+#
+# $$\begin{aligned}
+# \log p(x) = {} & -\frac{x_1^2 - 2\rho x_1 x_2 + x_2^2}{2(1 - \rho^2)} \\
+# & - \log 2\pi - \tfrac12 \log(1 - \rho^2).
+# \end{aligned}$$
+#
+# The flow is $x = \sigma z$, with one scale $\sigma > 0$ for both
 # coordinates. Derive $\mathrm{KL}(q \,\|\, p)$ as a function of $\sigma$, and minimise it. Give the
 # best $\sigma$ and its KL for $\rho = 0.96$. What $\sigma$ would maximum likelihood choose?
 
@@ -844,17 +869,17 @@ course.check("5.6", (best_sigma, best_kl))
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# The two log-densities are
+# At $x = \sigma z$, the flow's log-density is
 #
-# $$\begin{aligned}
-# \log q(x) &= -\tfrac12 \|z\|^2 - \log 2\pi - 2\log\sigma, \\
-# \log p(x) &= -\frac{x_1^2 - 2\rho x_1 x_2 + x_2^2}{2(1 - \rho^2)} - \log 2\pi - \tfrac12 \log(1 - \rho^2).
-# \end{aligned}$$
+# $$\log q(x) = -\tfrac12 \|z\|^2 - \log 2\pi - 2\log\sigma.$$
 #
 # Under $q$ we have $\mathbb{E}\|z\|^2 = 2$, $\mathbb{E}[x_i^2] = \sigma^2$ and
 # $\mathbb{E}[x_1 x_2] = 0$, so
 #
-# $$\mathrm{KL}(q \,\|\, p) = -1 - 2\log\sigma + \frac{\sigma^2}{1 - \rho^2} + \tfrac12 \log(1 - \rho^2).$$
+# $$\begin{aligned}
+# \mathrm{KL}(q \,\|\, p) = {} & -1 - 2\log\sigma + \frac{\sigma^2}{1 - \rho^2} \\
+# & + \tfrac12 \log(1 - \rho^2).
+# \end{aligned}$$
 #
 # This is convex in $\sigma$, and its derivative $-2/\sigma + 2\sigma / (1 - \rho^2)$ vanishes at
 # $\sigma^2 = 1 - \rho^2$, where the KL is $-\tfrac12 \log(1 - \rho^2)$. For $\rho = 0.96$, that is
@@ -875,7 +900,7 @@ course.verify("5.6", (math.sqrt(1 - 0.96**2), -math.log(1 - 0.96**2) / 2))
 #
 # - Rezende and Mohamed (2015), [Variational Inference with Normalizing Flows](https://arxiv.org/abs/1505.05770).
 #   The case for building an approximate posterior from a sequence of invertible maps, and the
-#   source of this chapter's two layers and of $U_1$.
+#   source of this chapter's two layers and of its ring.
 # - Blei, Kucukelbir and McAuliffe (2017), [Variational Inference: A Review for Statisticians](https://arxiv.org/abs/1601.00670).
 #   VI without flows, with a fully worked Bayesian mixture of Gaussians and a discussion of open problems.
 # - Roeder, Wu and Duvenaud (2017), [Sticking the Landing](https://arxiv.org/abs/1703.09194).

@@ -11,7 +11,7 @@ from torch.distributions import Normal
 from ...bases import StandardNormal
 from ...flow import Flow
 from ...transforms.affine import Affine
-from ..checking import Mistake, as_numbers, compare, exercise, pair
+from ..checking import Mistake, as_numbers, compare, exercise, numbers, pair
 
 THREE_PLACES = 1e-3
 LINE = torch.linspace(-20, 20, 4001, dtype=torch.float64)
@@ -28,8 +28,7 @@ def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 @exercise("4.1")
 def five_numbers(answer: Any) -> None:
-    if not hasattr(answer, "__len__") or len(answer) != 3:
-        raise Mistake("Give three numbers: (s, b, mean log-likelihood).")
+    answer = numbers(answer, "s", "b", "the mean log-likelihood")
     x = torch.tensor([1.0, 3.0, 4.0, 5.0, 7.0])
     mean, sd = x.mean(), x.std(correction=0)
     ell = Normal(mean, sd).log_prob(x).mean()
@@ -102,7 +101,8 @@ def both_divergences(answer: Any) -> None:
         ],
     }
     hint = "Average the log-ratio under the first of the two densities."
-    compare(pair(answer, "forward, reverse"), both, mistakes, hint=hint, tolerance=THREE_PLACES)
+    got = numbers(answer, "the forward KL", "the reverse KL")
+    compare(got, both, mistakes, hint=hint, tolerance=THREE_PLACES)
 
 
 @exercise("4.4")

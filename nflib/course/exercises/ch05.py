@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
 from ...transforms.affine import Affine
-from ..checking import Mistake, compare, exercise, pair
+from ..checking import Mistake, compare, exercise, numbers
 from ..targets import u1_log_target
 
 THREE_DECIMALS = 1e-3
@@ -94,23 +94,23 @@ def radial_inverse(answer: Callable[..., Any]) -> None:
     r = (u - c).norm(dim=-1, keepdim=True)
     for alpha, beta in [(0.7, 2.0), (1.5, -1.2)]:
         v = u + beta / (alpha + r) * (u - c)
-        rho = (v - c).norm(dim=-1, keepdim=True)
-        at_output = beta / (alpha + rho)
-        other_root = -alpha * rho / r
+        new_r = (v - c).norm(dim=-1, keepdim=True)
+        at_output = beta / (alpha + new_r)
+        other_root = -alpha * new_r / r
         mistakes = {
-            "You took the negative root, but r is a distance.": c + (v - c) * other_root / rho,
+            "You took the negative root, but r is a distance.": c + (v - c) * other_root / new_r,
             "That is u - c. Add the centre back.": u - c,
             "Changing the sign of beta does not undo the layer.": v - at_output * (v - c),
             "The stretch is taken at v's radius. Solve for u's.": c + (v - c) / (1 + at_output),
         }
-        hint = "Multiply rho = r + beta r / (alpha + r) by alpha + r, and solve for r."
+        hint = "Multiply R = r + beta r / (alpha + r) by alpha + r, and solve for r."
         got = answer(v.clone(), c.clone(), alpha, beta)
         compare(got, u, mistakes, hint=hint, tolerance=THREE_DECIMALS)
 
 
 @exercise("5.5")
 def missed_mode(answer: Any) -> None:
-    missing, even = pair(answer, "kl_a, kl_b")
+    missing, even = numbers(answer, "kl_a", "kl_b")
     x = torch.linspace(-16, 16, 3201, dtype=torch.float64)
     left, right = Normal(-8.0, 1.0).log_prob(x).exp(), Normal(8.0, 1.0).log_prob(x).exp()
 
@@ -136,7 +136,7 @@ def missed_mode(answer: Any) -> None:
 
 @exercise("5.6")
 def too_sure(answer: Any) -> None:
-    sigma, kl = pair(answer, "best_sigma, best_kl")
+    sigma, kl = numbers(answer, "best_sigma", "best_kl")
     target = MultivariateNormal(torch.zeros(2), torch.tensor([[1.0, 0.96], [0.96, 1.0]]))
     scales = torch.linspace(0.1, 1.1, 2001)
     models = MultivariateNormal(torch.zeros(2), scale_tril=scales[:, None, None] * torch.eye(2))

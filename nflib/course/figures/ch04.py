@@ -18,6 +18,7 @@ from ..style import DATA, MODEL, OTHER, TRUTH, WRONG, Z
 
 BILL_BOX = (29.0, 62.0, 12.0, 23.0)
 BILL_LABELS = ("bill length (mm)", "bill depth (mm)")
+SPECIES_COLOURS = ("#D55E00", "#56B4E9", "#332288")  # none has a meaning elsewhere in the book
 
 
 def bills(rows: Tensor) -> Figure:
@@ -50,9 +51,13 @@ def two_terms(scale_by: Callable[[float], nn.Module], x: Tensor, s: float) -> Fi
     for curve, here, (label, colour) in zip(curves, terms(s), styles, strict=True):
         right.plot(scales, curve, color=colour, label=label)
         right.plot(s, here, "o", color=colour)
-    right.axvline(s, color=DATA, linewidth=0.7)
-    right.set(xlabel="scale $s$", ylabel="nats per row", ylim=(-3.4, 2.6))
-    right.legend(loc="upper left", frameon=True, edgecolor="none", framealpha=0.9)
+    right.vlines(s, -3.4, max(terms(s)), color=DATA, linewidth=0.7)
+    best = 1 / x.std(correction=0).item()
+    peak = (best, terms(best)[2])
+    arrow = {"arrowstyle": "->", "color": DATA}
+    right.annotate("peak", peak, (best + 0.35, peak[1] + 0.65), arrowprops=arrow)
+    right.set(xlabel="scale $s$", ylabel="nats per row", ylim=(-3.4, 2.8))
+    right.legend(loc="upper left")
     return figure
 
 
@@ -69,6 +74,18 @@ def map_and_density(flow: Flow, x: Tensor, truth: Distribution) -> Figure:
     right.plot(line, truth.log_prob(line).exp(), "--", color=TRUTH, linewidth=1.2, label="truth")
     right.set(xlabel="$x$", ylabel="density", title="Its density", ylim=(0, 0.62))
     right.legend(loc="upper right")
+    return figure
+
+
+@torch.no_grad()
+def learning(
+    snapshots: Mapping[int, nn.Module], step: int, x: Tensor, truth: Distribution
+) -> Figure:
+    """The map and density at one step of training, with the starting map for comparison."""
+    figure = map_and_density(Flow(StandardNormal(1), snapshots[step], "reverse"), x, truth)
+    left, line = figure.axes[0], torch.linspace(-4.5, 4.5, 100)
+    left.plot(line, snapshots[0](line[:, None])[0], ":", color=DATA, linewidth=1, label="step 0")
+    left.legend(loc="upper left")
     return figure
 
 
@@ -96,20 +113,24 @@ def fits(models: Mapping[str, tuple[Any, Tensor]]) -> Figure:
         # One colour scale, so that equal shades are equal densities.
         density_map(ax, model.log_prob, BILL_BOX, labels=BILL_LABELS, n=200, vmax=0.035)
         scatter(ax, rows, BILL_BOX, title=name, labels=BILL_LABELS, colour=TRUTH)
+        if len(rows) < 50:  # black dots would vanish in the dark spots that form under them
+            ax.scatter(*rows.T, s=16, c="white", edgecolors=TRUTH, linewidths=0.8)
         ax.label_outer()
     return figure
 
 
 def normalized(x: Tensor, z: Tensor, species: pd.Series) -> Figure:
-    figure, (left, right) = panels(2, height=3.3)
-    for name, colour, marker in zip(species.unique(), (DATA, OTHER, WRONG), "o^s", strict=True):
+    figure, (left, right) = panels(2, height=3.6)
+    for name, colour, marker in zip(species.unique(), SPECIES_COLOURS, "o^s", strict=True):
         rows = torch.tensor((species == name).to_numpy())
         style: dict[str, Any] = {"colour": colour, "marker": marker, "size": 12, "label": name}
         scatter(left, x[rows], BILL_BOX, title="The data, $x$", labels=BILL_LABELS, **style)
         scatter(right, z[rows], title="Their images, $z = g(x)$", labels="z", **style)
     # A standard normal in the plane has mass exp(-r^2 / 2) beyond the radius r.
-    right.add_patch(Circle((0, 0), math.sqrt(-2 * math.log(0.05)), fill=False, color=Z))
-    figure.legend(*left.get_legend_handles_labels(), loc="outside right center", markerscale=1.6)
+    for share in (0.5, 0.95):
+        right.add_patch(Circle((0, 0), math.sqrt(-2 * math.log(1 - share)), fill=False, color=Z))
+    keys = left.get_legend_handles_labels()
+    figure.legend(*keys, loc="outside lower center", ncols=3, markerscale=1.6)
     return figure
 
 

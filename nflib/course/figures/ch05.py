@@ -24,11 +24,14 @@ def u1_log_density(x: Tensor) -> Tensor:
 
 
 def warped_cloud(ax: Axes, warp: Callable[[Tensor], Tensor], reach: float, title: str) -> None:
+    """A grid and a Gaussian cloud after the warp, with the points where it flips space in pink."""
     # The same cloud in every frame, and no draw taken from the chapter's random numbers.
-    cloud = torch.randn(1500, 2, generator=torch.Generator().manual_seed(0))
-    warped_grid(ax, warp, colour="#BBBBBB")
+    cloud = torch.randn(1000, 2, generator=torch.Generator().manual_seed(0))
+    flipped = torch.func.vmap(torch.func.jacrev(warp))(cloud).det() < 0
+    warped_grid(ax, warp, colour="#999999")
     box = (-reach, reach, -reach, reach)
-    scatter(ax, warp(cloud), box, title=title, labels="v", colour=X, zorder=3)
+    for points, colour in [(cloud[~flipped], X), (cloud[flipped], WRONG)]:
+        scatter(ax, warp(points), box, title=title, labels="v", colour=colour, zorder=3)
 
 
 def planar_layer(planar: Callable[..., Tensor], w_dot_a: float) -> Figure:
@@ -68,14 +71,14 @@ def annealed_targets(powers: Sequence[float]) -> Figure:
 
 
 def depths(flows: Mapping[int, Flow], kl: Mapping[int, float]) -> Figure:
-    figure = plt.figure(figsize=(PAGE_WIDTH, 5.0))
-    cells = figure.add_gridspec(2, len(flows) + 1, height_ratios=[1.1, 1])
-    first, *middle = (figure.add_subplot(cells[0, k]) for k in range(len(flows) + 1))
-    last = figure.add_subplot(cells[1, 1:-1])
+    figure = plt.figure(figsize=(PAGE_WIDTH, 4.9))
+    above, below = figure.subfigures(2, height_ratios=[1.05, 1], hspace=0.06).flat
+    first, *middle = above.subplots(1, len(flows) + 1, sharey=True)
+    last = below.add_subplot(below.add_gridspec(1, 3, width_ratios=[1, 4, 1.3])[1])
     density_map(first, u1_log_density, RING, title="Target", colour=DATA, vmax=RING_PEAK)
     for ax, (depth, flow) in zip(middle, flows.items(), strict=True):
         density_map(ax, flow.log_prob, RING, title=f"$K = {depth}$", vmax=RING_PEAK)
-        ax.set(ylabel="", yticklabels=[])
+        ax.label_outer()
     last.loglog(list(kl), list(kl.values()), "o-", color=MODEL)
     last.set_xticks(list(kl), [str(depth) for depth in kl])
     last.set_yticks([0.003, 0.01, 0.03, 0.1, 0.3], ["0.003", "0.01", "0.03", "0.1", "0.3"])
@@ -109,7 +112,7 @@ def posterior(log_joint: Callable[[Tensor], Tensor], fits: Mapping[str, Flow]) -
         ax.contour(*grid.unbind(-1), heights, levels.numpy(), colors=colour, linestyles=ls)
 
     figure, axes = panels(len(fits), height=3.5, sharey=True)
-    for ax, (name, flow), colour in zip(axes, fits.items(), [WRONG, MODEL], strict=True):
+    for ax, (name, flow), colour in zip(axes, fits.items(), [OTHER, MODEL], strict=True):
         contours(ax, flow.log_prob, colour, "solid")
         contours(ax, log_joint, TRUTH, "dotted")
         frame(ax, box, "", ("intercept $x_1$", "slope $x_2$"))
@@ -121,13 +124,15 @@ def posterior(log_joint: Callable[[Tensor], Tensor], fits: Mapping[str, Flow]) -
 
 
 def side_by_side(data: Tensor, reverse: Flow, forward: Flow) -> Figure:
-    figure, axes = panels(4, height=2.5, sharey=True)
-    scatter(axes[0], data[:1500], RING, title="Given samples,", size=2)
-    density_map(axes[1], reverse.log_prob, RING, title=r"learn $g_\psi$", vmax=RING_PEAK)
+    figure, (top, bottom) = plt.subplots(2, 2, figsize=(5.6, 5.2), sharex=True, sharey=True)
+    scatter(top[0], data[:1500], RING, title="Given samples", size=2)
+    density_map(top[1], reverse.log_prob, RING, title=r"Reverse: learn $g_\psi$", vmax=RING_PEAK)
     density_map(
-        axes[2], u1_log_density, RING, title="Given a density,", colour=DATA, vmax=RING_PEAK
+        bottom[0], u1_log_density, RING, title="Given a density", colour=DATA, vmax=RING_PEAK
     )
-    density_map(axes[3], forward.log_prob, RING, title=r"learn $f_\theta$", vmax=RING_PEAK)
-    for ax in axes:
+    density_map(
+        bottom[1], forward.log_prob, RING, title=r"Forward: learn $f_\theta$", vmax=RING_PEAK
+    )
+    for ax in figure.axes:
         ax.label_outer()
     return figure

@@ -36,7 +36,7 @@ ANSWERS = {
     "4.1": {
         "right": [[1 / 2, -2, BASE_TERM - math.log(2)], torch.tensor([0.5, -2, -2.112])],
         "wrong": {
-            "three numbers": 0.5,
+            "3 numbers": 0.5,
             "scale of f": (2, 4, -2.112),
             "not n - 1": (0.447, -1.789, -2.124),
             "not by the variance": (0.25, -1, -2.43),
