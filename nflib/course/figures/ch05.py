@@ -72,7 +72,7 @@ def annealed_targets(powers: Sequence[float]) -> Figure:
 
 def depths(flows: Mapping[int, Flow], kl: Mapping[int, float]) -> Figure:
     figure = plt.figure(figsize=(PAGE_WIDTH, 4.9))
-    above, below = figure.subfigures(2, height_ratios=[1.05, 1], hspace=0.06).flat
+    above, below = figure.subfigures(2, height_ratios=[1.05, 1], hspace=0.06, squeeze=False).flat
     first, *middle = above.subplots(1, len(flows) + 1, sharey=True)
     last = below.add_subplot(below.add_gridspec(1, 3, width_ratios=[1, 4, 1.3])[1])
     density_map(first, u1_log_density, RING, title="Target", colour=DATA, vmax=RING_PEAK)
