@@ -19,20 +19,21 @@
 #
 # **When a flow misbehaves, how do you tell a mistake in the code from a limit of the method?**
 #
-# In this chapter you do most of the work. You will learn to
+# You will learn to
 #
 # - examine any flow with six tests, none of which needs training;
-# - diagnose and mend six broken flows, each with a kind of mistake that has turned up in real code;
+# - diagnose and mend six broken flows;
 # - trace a NaN to its source;
-# - recognise three things that a correct flow cannot do.
+# - recognise three limits that no debugging will remove.
 
 # %%
 import math
+from copy import deepcopy
 
 import torch
 from torch import distributions, nn
 from torch.autograd.functional import jacobian
-from torch.nn.functional import logsigmoid, softplus
+from torch.nn.functional import softplus
 
 import nflib
 from nflib import course
@@ -43,14 +44,13 @@ course.setup()
 # %% [markdown]
 # ## The examination
 #
-# A flow makes exact promises, and they hold for *every* value of its parameters, trained or not.
-# Three tests check the promises.
+# A flow makes exact promises, which hold for *every* value of its parameters. Three tests check them.
 #
 # 1. **Round trip.** The inverse must undo the map: $g(f(z)) = z$.
 # 2. **Autograd.** The log-det must equal $\log\lvert\det J\rvert$, with $J$ from automatic
 #    differentiation, which knows nothing of your derivation.
-# 3. **Integrate to one.** In one or two dimensions, sum the density over a grid. This tests the
-#    layers, the base and the formula that joins them, all at once.
+# 3. **Integrate to one.** In one or two dimensions, sum the density over a grid. This tests layers and
+#    base together.
 #
 # The other three repeat these where mistakes hide.
 #
@@ -60,14 +60,10 @@ course.setup()
 #    inverse. Try an odd $d$ and a larger one, with a batch size that differs from $d$.
 # 6. **Reload.** Load the saved `state_dict` into a newly built flow, and compare both directions.
 #
-# Here are the instruments. The first two work in float64, where rounding errors are near
-# $10^{-15}$ and cannot be mistaken for a fault. The third is for $d = 1$ or $2$, and needs a grid
-# that covers the density and is fine enough to resolve it.
+# Here are the instruments; the first two work in float64, so that rounding cannot pass for a fault.
+
 
 # %%
-from copy import deepcopy
-
-
 def round_trip_error(layer, d):
     layer, u = deepcopy(layer).double(), torch.randn(50, d).double()
     return (layer.inverse(layer(u)[0])[0] - u).abs().max().item()
@@ -79,11 +75,13 @@ def log_det_error(layer, d):
     return (layer(u)[1] - J.slogdet().logabsdet).abs().max().item()
 
 
-def total_mass(layer, d, reach=30):
+def total_mass(layer, d, reach=30):  # d = 1 or 2; the grid must cover the density
     flow = nflib.Flow(nflib.StandardNormal(d), layer, parametrization="reverse")
-    axis, spacing = torch.linspace(-reach, reach, 401), 2 * reach / 400
-    grid = torch.cartesian_prod(*[axis] * d).reshape(-1, d)
-    return flow.log_prob(grid).exp().sum().item() * spacing**d
+    if d == 1:
+        line = torch.linspace(-reach, reach, 400)
+        return torch.trapezoid(flow.log_prob(line[:, None]).exp(), line).item()
+    box = (-reach, reach, -reach, reach)
+    return course.grid_integral(lambda x: flow.log_prob(x).exp(), box, n=400).item()
 
 
 # %% [markdown]
@@ -108,10 +106,10 @@ def shaken(layer):
 
 # %%
 layers = {
-    "faulty, new, d = 2": Averaging(2),
-    "faulty, shaken, d = 1": shaken(Averaging(1)),
-    "faulty, shaken, d = 2": shaken(Averaging(2)),
-    "healthy, shaken, d = 2": shaken(nflib.Affine(2)),
+    "new, d = 2": Averaging(2),
+    "shaken, d = 1": shaken(Averaging(1)),
+    "shaken, d = 2": shaken(Averaging(2)),
+    "no fault, shaken, d = 2": shaken(nflib.Affine(2)),
 }
 chart = {
     name: {
@@ -123,24 +121,17 @@ chart = {
 }
 course.table(chart)
 for name, row in chart.items():
-    caught = name == "faulty, shaken, d = 2"
+    caught = name == "shaken, d = 2"
     assert row["round-trip error"] < 1e-9 and (row["log-det error"] > 1e-9) == caught
     assert (abs(row["total mass"] - 1) > 1e-3) == caught
 
 # %% [markdown]
 # The fault shows only far from the identity *and* in more than one dimension, and the round trip
-# never sees it. No one test is enough. `nflib.check_transform(layer, d)` runs tests 1, 2 and 4
+# never sees it. `nflib.check_transform(layer, d)` runs tests 1, 2 and 4
 # at ordinary inputs; the rest is up to you. When a stack fails, test its layers one by one.
 #
-# ## Six patients
-#
-# Each case shows some code and its symptom. Form a hypothesis, choose the test that would confirm
-# it, and only then copy the code into the exercise cell and mend it. The checkers know the usual
-# half-cures. We wrote the patients for this chapter; each solution links to a public report of the
-# same kind of mistake.
-#
-# Where we fit data, we use a plain loop, which has no safeguards to mask a symptom. The layers play the part
-# of $g$, and the loss is the negative mean log-likelihood.
+# Six patients follow, each with its code and a symptom. Test a hypothesis before you mend anything.
+# To fit data we use the layers as $g$, in a plain loop with no safeguards to mask a symptom.
 
 
 # %%
@@ -163,8 +154,9 @@ def train(flow, rows, steps, rate=0.01):
 # %% [markdown]
 # ## Case 1: A loss too good to be true
 #
-# The simplest of layers learns a shift and a scale. We fit it to Gaussian data, whose entropy we
-# know. Up to sampling error, no density can have a loss below that ([chapter 4](04_reverse.py)).
+# This layer learns a shift and a scale. We fit it to Gaussian data, whose entropy we
+# know. With four parameters and 1,000 rows, the loss should not go noticeably below that
+# ([chapter 4](04_reverse.py)).
 
 
 # %%
@@ -190,14 +182,15 @@ losses = train(reverse_flow(2, rescale), gaussian.sample((1000,)), 150, rate=0.0
 
 print(f"entropy {entropy:.2f}   final loss {losses[-1]:.2f}")
 assert losses[-1] < entropy - 3 and round_trip_error(rescale, 2) < 1e-9
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.falling_loss(losses, entropy),
     "The training loss falls through the entropy of the data and keeps going down.",
 )
 
 # %% [markdown]
-# The loss goes through its floor and shows no sign of stopping. Yet the round trip is exact, and the
-# two log-dets cancel, as they should.
+# The loss goes through its floor and keeps falling. Yet the round trip is exact, and the two log-dets cancel.
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 11.1: Mend the rescaling
@@ -208,6 +201,7 @@ course.show(
 
 # %% tags=["exercise"]
 class MendedRescale(nn.Module):
+    # Paste the three methods of Rescale over this one, and mend them.
     def __init__(self, dim):
         raise NotImplementedError
 
@@ -220,12 +214,10 @@ course.check("11.1", MendedRescale)
 # Write $s$ for `log_scale`. The map *divides* coordinate $i$ by $e^{s_i}$, so its log-det is
 # $-\sum_i s_i$. The code returns $+\sum_i s_i$, which multiplies the true density by $e^{2\sum_i s_i}$,
 # and that is the total mass. Raising $s$ then pulls every $z$ towards the peak of the base *and* earns
-# a reward from the log-det, which should have charged for it. Nothing opposes the growth.
+# a reward from the log-det, which should have charged for it.
 #
-# Both signs must change. Checking that the two log-dets cancel cannot find this fault; autograd finds
-# it at once, provided that $\sum_i s_i \ne 0$. A wrong sign in
-# [flowjax](https://github.com/danielward27/flowjax/issues/208) got past its test because the test used
-# a transform whose log-det was zero.
+# Both signs must change. Autograd finds the fault at once, provided that $\sum_i s_i \ne 0$. A wrong sign in
+# [flowjax](https://github.com/danielward27/flowjax/issues/208) got past a test whose log-det was zero.
 #
 # </details>
 
@@ -249,61 +241,66 @@ assert math.isclose(total_mass(rescale, 2, reach=200), predicted_mass, rel_tol=1
 # %% [markdown]
 # ## Case 2: Draws that disagree with their density
 #
-# This planar layer ([chapter 5](05_forward.py)) is $f(z) = z + \hat a \tanh(w^\top z)$. It is invertible
-# when $w^\top \hat a > -1$, so `constrain` is meant to move the free vector $a$ along $w$ until
-# $w^\top \hat a = m(w^\top a)$, where $m(y) = \log(1 + e^y) - 1$. It does so for a unit
-# vector $w$. We vary $w$ in one dimension, holding $w^\top a = -2$.
+# This is a radial layer ([chapter 5](05_forward.py)) on the line, centred at zero:
+#
+# $$
+# f(z) = z + \frac{\beta z}{\alpha + \lvert z \rvert}.
+# $$
+#
+# `constrain` turns two free numbers $a$ and $b$ into $\alpha$ and $\beta$.
+# We hold $b = -2$ and vary $\alpha$.
 
 
 # %%
-def constrain(w, a):
-    m = softplus(w @ a) - 1
-    return a + (m - w @ a) * w / w.norm()
+def constrain(a, b):
+    return a.exp(), softplus(b) - 1  # alpha, beta
 
 
-def planar_draws(z, w, a):
-    a_hat, h = constrain(w, a), torch.tanh(z @ w)
-    log_det = (1 + (w @ a_hat) * (1 - h**2)).abs().log()
-    return z + h[:, None] * a_hat, nflib.StandardNormal(len(w)).log_prob(z) - log_det
+def radial_draws(z, a, b):
+    alpha, beta = constrain(a, b)
+    log_det = (1 + alpha * beta / (alpha + z.abs()) ** 2).abs().log().sum(-1)
+    x = z + beta * z / (alpha + z.abs())
+    return x, nflib.StandardNormal(1).log_prob(z) - log_det
 
 
-def with_w(value):
-    w = torch.tensor([value])
-    return lambda z: planar_draws(z, w, -2 / w)
+def with_alpha(alpha):
+    return lambda z: radial_draws(z, torch.tensor(alpha).log(), torch.tensor(-2.0))
 
 
 # %%
-z = torch.linspace(-4, 4, 81)[:, None].requires_grad_()
-for w in (0.5, 1.0):
-    x, claimed = with_w(w)(z)
+z = torch.linspace(-4, 4, 81).double()[:, None].requires_grad_()
+for alpha in (0.2, 1.5):
+    x, claimed = with_alpha(alpha)(z)
     slope = torch.autograd.grad(x.sum(), z)[0].flatten()
     by_autograd = nflib.StandardNormal(1).log_prob(z) - slope.abs().log()
     error = (claimed - by_autograd).abs().max()
-    print(f"w = {w}: the claimed log-density and autograd differ by {error:.0e}")
-    assert error < 1e-3 and (slope > 0).all() == (w == 1.0)
+    print(f"alpha = {alpha}: the claimed log-density and autograd differ by {error:.0e}")
+    assert error < 1e-4 and (slope > 0).all() == (alpha == 1.5)
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
-    lambda w: figures.draws_against_claim(with_w(w)),
-    [0.5, 0.55, 0.6, 0.7, 0.8, 0.9, 1.0, 1.1, 1.2],
-    label="w",
+    lambda alpha: figures.draws_against_claim(with_alpha(alpha)),
+    [0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0, 1.5, 2.0],
+    label="α",
     start=1,
-    alt="A planar map, and a histogram of its draws under the density it claims. For "
-    "small w the map doubles back, and the claimed density has three branches.",
+    alt="A radial map, and a histogram of its draws under the density it claims. For "
+    "small alpha the map doubles back, and the claimed density has three branches.",
 )
 
 # %% [markdown]
-# For small $w$ the flow claims three different densities for the same $x$, and none is the height of the
-# bar. Slide up to $w = 1$, and the claim traces the histogram. The log-det agrees with autograd throughout.
+# For small $\alpha$ the flow claims three densities for the same $x$, and none is the height of the
+# bar. Slide up to $\alpha = 1$, and the claim traces the histogram. The log-det agrees with autograd throughout.
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 11.2: Mend the constraint
 #
-# *In code.* Why three densities, and how would you get the bar's height from them? Work out the
-# $w^\top \hat a$ that the code really gives, and mend `constrain`. Both arguments have shape `(d,)`.
+# *In code.* Why three densities, and how would you get the bar's height from them? At which $\alpha$ does
+# the trouble start? Mend `constrain` for all $a$ and $b$. Every $\alpha > 0$ must stay within reach, and so must
+# both signs of $\beta$.
 
 
 # %% tags=["exercise"]
-def mended_constrain(w, a):
+def mended_constrain(a, b):
     raise NotImplementedError
 
 
@@ -314,17 +311,14 @@ course.check("11.2", mended_constrain)
 #
 # The map has folded. Three values of $z$ reach the same $x$, and the true density is the *sum* of
 # their three claims ([chapter 1](01_change_of_variables.py)). Autograd sees nothing wrong because a
-# Jacobian is local, and the `abs` conceals the negative determinant that would have given a NaN.
+# Jacobian is local, and the `abs` conceals the negative slope that would have given a NaN.
 #
-# Multiply the code's $\hat a$ by $w^\top$, and use $w^\top w = \lVert w \rVert^2$:
+# For negative $\beta$ the slope is least at the centre, where it is $1 + \beta / \alpha$. So we need
+# $\beta > -\alpha$. The code ensures only $\beta > -1$, a bound that belongs to the planar layer. Our $b$
+# gives $\beta = -0.873$, and the map folds for every $\alpha$ below $0.873$.
+# Subtract $\alpha$ in place of 1.
 #
-# $$
-# w^\top \hat a = w^\top a + (m - w^\top a)\, \lVert w \rVert.
-# $$
-#
-# This equals $m$ only for $\lVert w \rVert = 1$. With $w = 0.5$ we have $m(-2) = -0.873$, and so
-# $w^\top \hat a = -2 + 1.127 \times 0.5 = -1.44$, below $-1$. Divide by $\lVert w \rVert^2$, and the
-# stray factor cancels. The same square once had to be added to
+# A missing square in the planar constraint, which has the same effect, was once mended in
 # [Pyro](https://github.com/pyro-ppl/pyro/pull/2192).
 #
 # </details>
@@ -332,9 +326,8 @@ course.check("11.2", mended_constrain)
 
 # %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
 # Solution
-def constrain_solution(w, a):
-    m = softplus(w @ a) - 1
-    return a + (m - w @ a) * w / (w @ w)
+def constrain_solution(a, b):
+    return a.exp(), softplus(b) - a.exp()
 
 
 course.verify("11.2", constrain_solution)
@@ -342,12 +335,12 @@ course.verify("11.2", constrain_solution)
 # %% [markdown]
 # ## Case 3: It worked on the toy problem
 #
-# This coupling layer ([chapter 6](06_coupling.py)) keeps every other coordinate. We fit it to two
+# This coupling layer ([chapter 6](06_coupling.py)) keeps coordinates 1, 3, 5 and so on, and moves the rest. We fit it to two
 # measurements of the Palmer penguins (Gorman, Williams and Fraser; Palmer Station LTER), and then to four.
 
 
 # %%
-class EveryOther(nn.Module):
+class Alternating(nn.Module):
     def __init__(self, dim):
         super().__init__()
         kept, moved = dim - dim // 2, dim // 2
@@ -373,7 +366,7 @@ penguins = (penguins - penguins.mean(0)) / penguins.std(0)
 flows, surprise = {}, {}
 for d in (2, 4):
     flip = nflib.Permutation(range(d - 1, -1, -1))
-    layers = [layer for _ in range(4) for layer in (EveryOther(d), flip)]
+    layers = [layer for _ in range(4) for layer in (Alternating(d), flip)]
     flows[d] = reverse_flow(d, *layers)
     on_data = train(flows[d], penguins[:, :d], 250)[-1]
     on_draws = -flows[d].log_prob(flows[d].sample(2000)).mean()
@@ -381,6 +374,8 @@ for d in (2, 4):
     print(f"d = {d}: loss on the data {on_data:.2f}, on its own draws {on_draws:.2f}")
 
 assert abs(surprise[2]) < 0.5 and surprise[4] > 2
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.bills(penguins, flows),
     "Penguins' bill length and depth form clusters. Draws from the two-dimensional "
@@ -394,12 +389,13 @@ course.show(
 # %% [markdown] tags=["exercise"]
 # ### Exercise 11.3: Mend the coupling
 #
-# *In code.* Run `round_trip_error` and `log_det_error` on `EveryOther(d)` for $d = 2, \dots, 5$. Is
+# *In code.* Run `round_trip_error` and `log_det_error` on `Alternating(d)` for $d = 2, \dots, 5$. Is
 # the density wrong, or the sampler? Mend the class for every $d \ge 2$.
 
 
 # %% tags=["exercise"]
 class MendedCoupling(nn.Module):
+    # Paste the three methods of Alternating over this one, and mend them.
     def __init__(self, dim):
         raise NotImplementedError
 
@@ -409,16 +405,14 @@ course.check("11.3", MendedCoupling)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# The log-det is right for every $d$, and the round trip only for $d = 2$. Follow four coordinates.
+# The log-det is right for every $d$, and the round trip only for $d = 2$. For $d = 4$,
 # `forward` keeps $(u_1, u_3)$, moves $(u_2, u_4)$ to $(u_2', u_4')$, and joins the parts end to end:
 # $v = (u_1, u_3, u_2', u_4')$. Then `inverse` takes every other entry, $(u_1, u_2')$, for the kept part,
 # and feeds the network the wrong numbers. With two coordinates, alternating and halving are the same split.
 #
-# `forward` is a coupling layer followed by a permutation, which is a valid layer. So the density is
-# right, and maximum likelihood, which never calls `inverse`, had nothing to complain about. If we leave
-# `forward` alone, the trained weights stay usable: `inverse` must split into halves, and put each
-# coordinate back where it came from. Using halves in both methods is also correct, but needs a new fit.
-# This fault was reported in
+# `forward` is a valid layer, a coupling followed by a permutation. So the density is right, and training, which
+# never calls `inverse`, noticed nothing. To keep the trained weights, mend only `inverse`: split into halves, and
+# put each coordinate back where it came from. This fault was reported in
 # [pytorch-normalizing-flows](https://github.com/karpathy/pytorch-normalizing-flows/issues/5).
 #
 # </details>
@@ -426,7 +420,7 @@ course.check("11.3", MendedCoupling)
 
 # %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
 # Solution
-class CouplingSolution(EveryOther):
+class CouplingSolution(Alternating):
     def inverse(self, v, context=None):
         kept, moved = v.chunk(2, -1)  # for odd d, the first part is the longer
         b, a = self.network(kept).chunk(2, -1)
@@ -437,8 +431,8 @@ class CouplingSolution(EveryOther):
 
 course.verify("11.3", CouplingSolution)
 for dim in range(2, 6):
-    assert log_det_error(EveryOther(dim), dim) < 1e-9
-    assert (round_trip_error(EveryOther(dim), dim) < 1e-9) == (dim == 2)
+    assert log_det_error(Alternating(dim), dim) < 1e-9
+    assert (round_trip_error(Alternating(dim), dim) < 1e-9) == (dim == 2)
 
 # %% [markdown]
 # ## Case 4: It worked yesterday
@@ -485,11 +479,13 @@ assert after > before + 1
 # ### Exercise 11.4: Mend the shuffle
 #
 # *In code.* Look at `yesterday.state_dict().keys()`. Mend the class so that each new layer still
-# draws a random order, and a reloaded one matches the saved one.
+# draws a random order, and a reloaded one matches the saved one. How does `MaskedLinear` in
+# [chapter 7](07_autoregressive.py) store its mask?
 
 
 # %% tags=["exercise"]
 class MendedShuffle(nn.Module):
+    # Paste the three methods of Shuffle over this one, and mend them.
     def __init__(self, dim):
         raise NotImplementedError
 
@@ -499,16 +495,12 @@ course.check("11.4", MendedShuffle)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# A `state_dict` holds parameters and **buffers**, the tensors that a module registers as part of its
-# state without training them. A tensor assigned as a plain attribute is neither. Today's flow drew new
-# orders, so yesterday's networks receive the wrong columns. No key was missing because neither flow
-# expected one.
+# A `state_dict` holds parameters and **buffers**, tensors that a module registers but does not train. A plain
+# attribute is neither. Today's flow drew new orders, so yesterday's networks receive the wrong columns.
 #
-# Register *both* tensors, or register `order` and compute `undo` from it at each call. Saving `order`
-# alone leaves a stale `undo`: right densities, wrong samples. Fixing the seed is no cure, since it holds
-# only until someone draws one more random number before building the flow. Both tensors were made
-# buffers in [pytorch-flows](https://github.com/ikostrikov/pytorch-flows/pull/17). Masks and the data's
-# mean and scale need the same care.
+# Register *both* tensors, as was done in [pytorch-flows](https://github.com/ikostrikov/pytorch-flows/pull/17).
+# Saving `order` alone leaves a stale `undo`: right densities, wrong samples. Fixing the seed is no cure, since
+# one extra random draw breaks it. Masks and the data's mean and scale need the same care.
 #
 # </details>
 
@@ -517,7 +509,7 @@ course.check("11.4", MendedShuffle)
 # Solution
 class ShuffleSolution(Shuffle):
     def __init__(self, dim):
-        nn.Module.__init__(self)
+        nn.Module.__init__(self)  # not Shuffle's, which sets plain attributes
         self.register_buffer("order", torch.randperm(dim))
         self.register_buffer("undo", self.order.argsort())
 
@@ -526,53 +518,6 @@ course.verify("11.4", ShuffleSolution)
 
 # %% [markdown]
 # ## Case 5: One good step, then NaN
-#
-# ### Where do the NaNs come from?
-#
-# NaN, "not a number", is the floating-point result of $\infty - \infty$, $0 \cdot \infty$, $0/0$, and
-# the logarithm or square root of a negative number. Arithmetic with a NaN gives NaN, so one bad row
-# spoils the mean loss, and one step later the weights. By the time you see it, it is everywhere.
-# Look for the *first* value that is not finite. In a flow there are five usual suspects.
-#
-# | Source | Example | Remedy |
-# |---|---|---|
-# | the data | a missing value; a constant column divided by its standard deviation | check the rows first |
-# | a domain | $\log x$ at $x \le 0$; a target given a negative scale | map to the right range, as `bounds=` does |
-# | overflow | a scale $e^a$, infinite in float32 from $a = 89$ | standardise the data, bound $a$, clip gradients, lower the learning rate |
-# | rounding | a sigmoid that rounds to 0 or 1, followed by a logarithm | simplify on paper, and stay with logarithms |
-# | the backward pass | a finite value with an infinite or undefined derivative | keep the operation's *input* away from that point |
-
-# %%
-big, origin = torch.tensor(89.0), torch.zeros(2, requires_grad=True)
-radius = origin.square().sum().sqrt()
-examples = {
-    "overflow: 0 * exp(89)": 0 * big.exp(),
-    "rounding: log(1 - sigmoid(89))": (1 - big.sigmoid()).log(),
-    "the same, as logsigmoid(-89)": logsigmoid(-big),
-    "the radius at the origin": radius,
-    "its gradient there": torch.autograd.grad(radius, origin)[0][0],
-}
-for name, value in examples.items():
-    print(f"{name:32}{value:7.1f}")
-assert [bool(value.isfinite()) for value in examples.values()] == [0, 0, 1, 1, 0]
-
-# %% [markdown]
-# The last kind is the hardest to spot, because the loss is finite. It can even come from a result that
-# you threw away. `torch.where(condition, A(u), B(u))` evaluates both branches everywhere. Where the
-# condition is false, autograd computes the derivative as
-#
-# $$
-# 0 \cdot A'(u) + 1 \cdot B'(u),
-# $$
-#
-# which is NaN if $A'(u)$ is infinite or NaN.
-#
-# To hunt one down, stop at the first step whose loss *or gradient* is not finite, and keep that batch.
-# If the loss is bad, pass the batch through the layers one at a time. If only the gradient is, repeat
-# the step inside `with torch.autograd.detect_anomaly():`, which names the operation. Then try float64: a
-# NaN that goes away points to overflow or rounding.
-#
-# ### The patient
 #
 # This map tames a long right tail. It is the identity up to $u = 1$, and continues as
 # $2\sqrt{u} - 1$, with the same value and slope at the join.
@@ -613,16 +558,22 @@ course.check("11.5", mended_squash)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# The first loss is finite, so the data and the forward pass are sound, and the suspect is the first
-# gradient. For $u < 0$ the unused branch has derivative $1/\sqrt{u}$, which is NaN, and so is zero times
-# it. No learning rate is small enough to help.
+# The first loss is finite, so suspect the first gradient.
+# `torch.where(condition, A(u), B(u))` evaluates both branches everywhere. Where the condition is
+# false, autograd computes the derivative as
+#
+# $$
+# 0 \cdot A'(u) + 1 \cdot B'(u).
+# $$
+#
+# For $u < 0$ the unused branch has $A'(u) = 1/\sqrt{u}$, which is NaN, and so is zero times it. No learning
+# rate is small enough to help.
 #
 # Cleaning the branch's *output* with `nan_to_num` leaves that derivative as it was. Taking `u.abs()` or
 # `u.clamp(min=0)` as its input mends the negative numbers, but at exactly $u = 0$ both $1/\sqrt{u}$ and the
-# logarithm's $1/u$ are infinite. That version fails rarely, which makes it harder to find. Give the unused
+# logarithm's $1/u$ are infinite. Give the unused
 # branch a harmless input, such as 1, with a second `where`. The trap is described on
-# [PyTorch's tracker](https://github.com/pytorch/pytorch/issues/36923). Splines meet it where they join
-# their tails, which is why `nflib.SplineMap` clamps its input first.
+# [PyTorch's tracker](https://github.com/pytorch/pytorch/issues/36923).
 #
 # </details>
 
@@ -637,12 +588,30 @@ def squash_solution(u):
 course.verify("11.5", squash_solution)
 
 # %% [markdown]
+# ### Where do the NaNs come from?
+#
+# NaN is the result of $\infty - \infty$, $0 \cdot \infty$, $0/0$, and the logarithm or square root of a
+# negative number. One bad row spoils the mean loss, and one step later the weights. So
+# look for the *first* value that is not finite. There are five usual suspects.
+#
+# | Source | Example | Remedy |
+# |---|---|---|
+# | the data | a missing value; a constant column divided by its standard deviation | check the rows first |
+# | a domain | $\log x$ at $x \le 0$; a target given a negative scale | map to the right range, as `bounds=` does |
+# | overflow | a scale $e^a$, infinite in float32 from $a = 89$ | standardise the data, bound $a$, clip gradients, lower the learning rate |
+# | rounding | a sigmoid that rounds to 0 or 1, followed by a logarithm | simplify on paper, and stay with logarithms |
+# | the backward pass | a finite value with no finite derivative, such as $\sqrt{u}$ at 0 | keep the operation's *input* away from that point |
+#
+# To hunt one down, stop at the first step whose loss *or gradient* is not finite, and keep that batch.
+# If the loss is bad, pass the batch through the layers one at a time. If only the gradient is, repeat
+# the step under `torch.autograd.detect_anomaly()`, which names the operation. Then try float64: a
+# NaN that goes away points to overflow or rounding.
+#
 # ## Case 6: Confident, and wrong
 #
 # The last patient is a Bayesian regression ([chapter 10](10_bayesian.py)). The model is
-# $y_i \sim \mathcal{N}(x_1 + x_2 t_i,\, 0.5^2)$, with $\mathcal{N}(0, 3^2)$ priors on the intercept $x_1$
-# and the slope $x_2$. The target is written for one draw, and `torch.vmap` applies it to each row of a
-# batch. We simulate twenty observations with a slope of 2.
+# $y^{(i)} \sim \mathcal{N}(x_1 + x_2 t^{(i)},\, 0.5^2)$, with $\mathcal{N}(0, 3^2)$ priors on the intercept $x_1$
+# and the slope $x_2$. We simulate twenty observations with a slope of 2.
 
 
 # %%
@@ -656,7 +625,7 @@ table = torch.stack([t, 1 + 2 * t + 0.5 * torch.randn(20)], -1)
 t, y = table[:, 0], table[:, 1:]
 
 posterior = nflib.iaf(2, layers=1, hidden=(16,))
-log_target = torch.vmap(lambda x: log_posterior(x, t, y))
+log_target = torch.vmap(lambda x: log_posterior(x, t, y))  # from one draw to a batch
 history = nflib.fit_variational(posterior, log_target, steps=200, progress=False)
 
 # %%
@@ -665,15 +634,17 @@ mean, spread = draws[:, 1].mean(), draws[:, 1].std()
 gap = history.log_evidence - history.elbo
 print(f"slope {mean:.2f} ± {spread:.2f}   log evidence minus ELBO {gap:.4f}")
 assert abs(mean) < 0.02 and spread < 0.06 and gap < 0.01
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.posterior_lines(t, y, draws[:30]),
     "Twenty observations rise. The posterior's lines form a thin, flat bundle.",
 )
 
 # %% [markdown]
-# The observations plainly rise, and the posterior is sure that they do not. The flow is the library's
-# own, and the fit gave no warning. The gap between the estimated log evidence and the ELBO, which estimates
-# the KL from the flow to its target, is nearly zero.
+# The observations plainly rise, and the posterior is sure that they do not. Yet the fit looks perfect:
+# the log evidence minus the ELBO estimates the KL from the flow to
+# its target, and is nearly zero.
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 11.6: Mend the target
@@ -694,21 +665,22 @@ course.check("11.6", mended_log_posterior)
 #
 # The flow is innocent: it fitted the target that it was given, and that is all a diagnostic can check.
 # The slice `1:` left `y` with shape `(20, 1)`, while the predictions have shape `(20,)`. Their difference
-# **broadcasts** to `(20, 20)`, and the sum hides the wrong shape. With $n$ observations and $\sum_j t_j = 0$,
+# **broadcasts** to `(20, 20)`, and the sum hides the wrong shape. With $n$ observations and $\sum_j t^{(j)} = 0$,
 # the code computes
 #
 # $$
-# \sum_{i,j} (y_i - x_1 - x_2 t_j)^2 = n \sum_i (y_i - x_1)^2 + n\, x_2^2 \sum_j t_j^2,
+# \begin{aligned}
+# &\sum_{i,j} \big(y^{(i)} - x_1 - x_2 t^{(j)}\big)^2 \\
+# &= n \sum_i \big(y^{(i)} - x_1\big)^2 + n\, x_2^2 \sum_j \big(t^{(j)}\big)^2,
+# \end{aligned}
 # $$
 #
-# because the cross term has the factor $\sum_j t_j$. Every $y_i$ is paired with every $t_j$, so the best
+# because the cross term has the factor $\sum_j t^{(j)}$. Every $y^{(i)}$ is paired with every $t^{(j)}$, so the best
 # slope is zero. And there are $n^2$ terms in place of $n$, so the posterior is about $\sqrt{n}$ times too
 # narrow. Flatten `y`, and assert the shape of whatever you are about to sum.
 #
-# `fit_variational` refuses a target whose *result* has the wrong shape, but it cannot see inside one. Test
-# a target as we did here, on simulated data whose answer you know.
-# [Users of NumPyro](https://github.com/pyro-ppl/numpyro/issues/1230) describe a long search for the same
-# slip in their own model.
+# Test a target as we did here, on simulated data whose answer you know.
+# [Users of NumPyro](https://github.com/pyro-ppl/numpyro/issues/1230) describe a long search for the same slip.
 #
 # </details>
 
@@ -726,8 +698,8 @@ course.verify("11.6", log_posterior_solution)
 # %% [markdown]
 # ## What flows cannot do
 #
-# The remaining flows have no bugs. Their symptoms follow from what they are: continuous, invertible
-# maps of $\mathbb{R}^d$, applied to a Gaussian.
+# The remaining flows have no bugs. Bridges and manifolds trouble every flow on a Gaussian base, because its
+# map is continuous and invertible. Light tails come from the bounded slope of the usual layers.
 #
 # ### Bridges between modes
 #
@@ -747,88 +719,80 @@ with torch.no_grad():
     x = two_modes.to_data(z)[0]
 in_gap = x[:, 0].abs() < 1
 share = in_gap.float().mean()
-exact = torch.special.ndtr(torch.tensor([-10.0, -5.0]).double()).diff().item()
+edges = torch.tensor([-1.0, 1.0], dtype=torch.float64)
+exact = distributions.Normal(3, 0.4).cdf(edges).diff().item()  # alike for both modes
 print(f"mass in the gap: target {exact:.1e}   flow {share:.1e}")
 assert 100 * exact < share < 0.05
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
-    figures.bridge(z[:20_000], x[:20_000], in_gap[:20_000]),
-    "A thin seam of black points divides the Gaussian base in two. In data space the "
+    figures.bridge(z, x, in_gap),
+    "A thin seam of pink points divides the Gaussian base in two. In data space the "
     "same points form a bridge between the two modes.",
 )
 
 # %% [markdown]
-# The black points are those that land in the gap. They come from a thin seam through the base, which the
-# flow stretches into a bridge. Some bridge is unavoidable. Take a path in the base from a point that
-# lands in one mode to a point that lands in the other. Since $f$ is continuous, the path's image crosses
-# the gap, and there
+# The pink points land in the gap. They come from a thin seam through the base, which the flow stretches into a
+# bridge. Some bridge is unavoidable. Join two base points that land in different modes by a path. Since $f$ is
+# continuous, the path's image crosses the gap, and there
 #
 # $$
 # p_X(x) = \frac{p_Z(z)}{\lvert\det J_f(z)\rvert} > 0.
 # $$
 #
-# This would hold even if the target had no mass there at all: a flow can stretch, but it cannot tear. The
-# seam runs through the thick of the base, where $p_Z$ is large, so a fainter bridge needs a greater stretch,
-# and that magnifies rounding errors too. If the clusters are known, give each its own
-# flow, or pass the label as a context ([chapter 9](09_your_data.py)).
+# A flow can stretch, but it cannot tear, and a fainter bridge needs a greater stretch (exercise 11.7). If the
+# clusters are known, give each its own flow, or pass the label as a context ([chapter 9](09_your_data.py)).
 #
 # ### Tails
 #
-# Suppose that the slope of a one-dimensional $f$ never exceeds $L$. Then
+# In [chapter 8](08_splines.py) a spline flow on a normal base plunged below a heavy tail. More generally,
+# suppose that the slope of a one-dimensional $f$ never exceeds $L$. Then
 # $\lvert f(z) - f(0) \rvert \le L \lvert z \rvert$, so to land far out, a draw must start far out:
 #
 # $$
-# P\big(\lvert x - f(0) \rvert > r\big) \le P\big(\lvert z \rvert > r / L\big) \le 2 e^{-r^2 / (2L^2)},
+# \begin{aligned}
+# P\big(\lvert x - f(0) \rvert > r\big) &\le P\big(\lvert z \rvert > r / L\big) \\
+# &\le 2 e^{-r^2 / (2L^2)},
+# \end{aligned}
 # $$
 #
-# by the bound $P(\lvert z \rvert > c) \le 2 e^{-c^2 / 2}$ on a Gaussian's tails. However it is trained,
-# such a flow has tails no heavier than some Gaussian's. This covers every stack of affine maps and splines.
-#
-# [Chapter 8](08_splines.py) escaped by changing the base. The other way out is to let the slope of $f$
-# grow without limit. A recipe's `Standardize` layer ([chapter 9](09_your_data.py)) does that: it is
-# logarithmic far out, so its inverse is exponential. We fit one spline to chapter 8's Student's t, whose
-# density falls only as $x^{-4}$, first behind an affine layer and then inside a recipe.
+# by the bound $P(\lvert z \rvert > c) \le 2 e^{-c^2 / 2}$ on a Gaussian's tails. We count how many of a million draws pass $r$,
+# for $f(z) = 3z - 2\tanh z$, which has $L = 3$, and for chapter 8's Student's t.
 
 # %%
-student = distributions.StudentT(3.0)
-rows, probes = student.sample((5000, 1)), torch.tensor([[0.0], [100.0]])
-spline = nflib.Elementwise(1, nflib.SplineMap())
-tailed = {
-    "bounded slope": reverse_flow(1, nflib.Affine(1), spline),
-    "with Standardize": nflib.nsf(1, layers=1, hidden=(8,)),
+n = 1_000_000
+z, heavy = torch.randn(n), distributions.StudentT(3.0).sample((n,))
+beyond = {
+    f"r = {r}": {
+        "flow": ((3 * z - 2 * z.tanh()).abs() > r).sum(),
+        "bound": n * 2 * math.exp(-(r**2) / (2 * 3**2)),
+        "Student's t": (heavy.abs() > r).sum(),
+    }
+    for r in (5, 10, 15)
 }
-
-errors = {}
-for name, flow in tailed.items():
-    nflib.fit_density(flow, rows, steps=400, progress=False)
-    errors[name] = error = flow.log_prob(probes) - student.log_prob(probes[:, 0])
-    print(f"{name}: log-density off by {error[0]:.2f} at 0, {error[1]:.1f} at 100")
-
-# %%
-assert all(abs(error[0]) < 0.25 for error in errors.values())
-assert errors["bounded slope"][1] < -50 and -10 < errors["with Standardize"][1] < 0
-course.show(
-    figures.tails(student.log_prob, tailed, rows.max().item()),
-    "Log-density against x on a logarithmic axis. Both flows match the truth near the "
-    "centre. Far out, the one of bounded slope plunges, and the other sags slowly.",
-)
+course.table(beyond, digits=0)
+assert all(row["flow"] <= row["bound"] for row in beyond.values())
+assert beyond["r = 15"]["Student's t"] > 10 * beyond["r = 15"]["bound"]
 
 # %% [markdown]
-# Both flows fit the bulk. Further out a power law is a straight line on these axes, and the flow of bounded
-# slope plunges below it, calling a merely rare event all but impossible. The recipe does far better. Yet its
-# tail is like a log-normal's, not a power law, so it too bends away in the end. Beyond the data, the tail
-# comes from the base and the layers that you chose, and is not learned.
+# Far out, the t breaks the bound, and a larger $L$ would only postpone that.
+# The ways out are a heavier base, or a slope that grows without limit, as the recipes'
+# `Standardize` layer provides ([chapter 9](09_your_data.py)). Either way, the tail beyond the data is chosen, not learned.
 #
 # ### Data on a manifold
 #
-# A **manifold** is, for our purposes, a curve or surface of lower dimension than the space around it.
-# Proportions that add up to one lie on a manifold, as does a table in which one column is computed from the
+# Here a **manifold** is a curve or surface of lower dimension than the space around it.
+# Proportions with a fixed total lie on one, as does a table with a column computed from the
 # others. Take $x_1 \sim \mathcal{N}(0, 1)$ and $x_2 = \tanh 2x_1 + \sigma \varepsilon$, with standard
 # normal noise $\varepsilon$. One coupling layer can model this exactly, by
 # $g(x) = \big(x_1, (x_2 - \tanh 2x_1) / \sigma\big)$, whose log-det is $-\log\sigma$. Each $z_i^2$ has
 # mean 1, so the least possible loss, the entropy, is
 #
 # $$
-# \mathbb{E}\big[\tfrac12 z_1^2 + \tfrac12 z_2^2 + \log 2\pi + \log\sigma\big] = 1 + \log 2\pi + \log\sigma.
+# \begin{gathered}
+# \mathbb{E}\big[\tfrac12 z_1^2 + \tfrac12 z_2^2 + \log 2\pi + \log\sigma\big] \\
+# = 1 + \log 2\pi + \log\sigma.
+# \end{gathered}
 # $$
 #
 # > **Predict.** With $\sigma = 0$ the data lie exactly on the curve. At what loss will training settle?
@@ -849,7 +813,7 @@ def held_out_loss(noise, steps):
         return -flow.log_prob(near_curve(noise, 200_000)).mean().item()
 
 
-budgets, floor = (150, 500, 1500), 1 + math.log(2 * math.pi) + math.log(0.1)
+budgets, floor = (50, 400, 1500), 1 + math.log(2 * math.pi) + math.log(0.1)
 held_out = {s: [held_out_loss(s, steps) for steps in budgets] for s in (0.1, 0.0)}
 print(f"with noise: floor {floor:.2f}, reached {held_out[0.1][-1]:.2f}")
 print("without:", ", ".join(f"{loss:.2f}" for loss in held_out[0.0]))
@@ -866,11 +830,10 @@ course.show(
 # %% [markdown]
 # With noise, the loss settles on its floor, up to sampling error. Without, there is no floor: $\log\sigma \to -\infty$. A curve
 # has no area, so these data have no density in the plane, and the flow gains by squeezing ever more tightly
-# around them. Held-out rows raise no alarm, because they lie on the same curve. The loss now measures the
-# training budget and the network's precision, and is useless for comparing models.
+# around them. Even the held-out loss then measures only how long we trained.
 #
-# This was the symptom of case 1 too, but here every log-det agreed with autograd. That is how the
-# examination tells a bug from a limit. The remedy lies in the data: drop the redundant coordinate, or add
+# This was the symptom of case 1 too, but here every log-det agreed with autograd. That tells a limit from
+# a bug. The remedy lies in the data: drop the redundant coordinate, or add
 # noise of a size that you can justify and report it. [Chapter 12](12_images.py) does so for discrete data.
 #
 # ## Summary
@@ -880,15 +843,17 @@ course.show(
 #
 # | Symptom | Suspect | Test |
 # |---|---|---|
-# | the loss falls without end | a wrong log-det, or data on a manifold | autograd; integrate to one |
-# | draws disagree with the density | a fold, or a wrong inverse | round trip, for several $d$ |
+# | the loss falls without end | a wrong log-det; a manifold; tied values; spikes on training rows | autograd; count ties; score held-out rows |
+# | draws disagree with the density | a fold, or a wrong inverse | a histogram; round trip, for several $d$ |
 # | worse after loading | state that is not saved | reload into a new flow |
 # | a finite loss, then NaN | the backward pass, or overflow | find the first non-finite value |
 # | a sharp posterior that ignores the data | broadcasting in the target | assert shapes; simulate |
 # | stray draws between modes | continuity | count the draws in the gap |
-# | rare rows score absurdly low | light tails: a Gaussian base and a bounded slope | plot the log-density far out |
+# | rare rows score absurdly low | light tails | plot the log-density far out |
 #
 # ## Exercises
+#
+# Exercises 11.1 to 11.6 are the patients above.
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 11.7: The price of a faint bridge
@@ -933,7 +898,7 @@ course.check("11.8", tanh_log_slope)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# We have $1 - \tanh^2 u = 1 / \cosh^2 u = 4 / (e^u + e^{-u})^2$, so the log-slope is
+# The slope is $1 / \cosh^2 u = 4 / (e^u + e^{-u})^2$, so the log-slope is
 # $\log 4 - 2 \log(e^u + e^{-u})$. `torch.logaddexp` computes the last logarithm without forming either
 # exponential: it takes out the larger exponent, leaving $\lvert u \rvert + \log(1 + e^{-2\lvert u \rvert})$.
 #
@@ -978,7 +943,10 @@ course.check("11.9", answer)
 #    to the entropy, where $\lambda$ is its eigenvalue, so
 #
 #    $$
-#    H = \tfrac d2 \log 2\pi e + \tfrac k2 \log(1 + \sigma^2) + (d - k) \log \sigma.
+#    \begin{aligned}
+#    H = {}& \tfrac d2 \log 2\pi e + \tfrac k2 \log(1 + \sigma^2) \\
+#    &+ (d - k) \log \sigma.
+#    \end{aligned}
 #    $$
 #
 # 2. The middle term changes by less than $0.001$. The last falls by $7 \log 10 = 16.12$.

@@ -34,6 +34,7 @@ import torch
 from sklearn.datasets import load_digits
 from torch import distributions, nn
 from torch.autograd.functional import jacobian
+from torch.nn.functional import logsigmoid
 
 import nflib
 from nflib import course
@@ -58,6 +59,8 @@ train, valid, test = torch.tensor(digits.data).float()[order].split(sizes)
 train_labels, _, test_labels = torch.tensor(digits.target)[order].split(sizes)
 
 print(f"blank pixels: {(train == 0).float().mean():.0%}")
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.data(train),
     "Left: eighteen handwritten digits of eight by eight pixels. Right: a histogram of "
@@ -99,17 +102,18 @@ assert abs(scores[1e-5] - scores[1e-3] - math.log(100)) < 1e-6
 #
 # ## Dequantization
 #
-# [Chapter 9](09_your_data.py) cured this by adding noise. Here is why the cure works, and what the
-# resulting score means. (There a cell was centred on its recorded value. For images it is usual to start the
-# cell at the value, which only shifts the density by a half.)
+# [Chapter 9](09_your_data.py) met such spikes on tied values, and cured them by adding noise. Here is why the
+# cure works, and what the resulting score means.
 #
 # Any density $p_X$ defines a model of discrete images: draw $x$, and round each coordinate down,
 # $k = \lfloor x \rfloor$. The points that round to $k$ are $k + \varepsilon$ with $\varepsilon$ in the unit cube
 # $[0, 1)^d$. So the **probability** of the image is the mass in its cell:
 #
 # $$
-# P(k) = \int_{[0,1)^d} p_X(k + \varepsilon) \, d\varepsilon
-# = \mathbb{E}_\varepsilon\big[p_X(k + \varepsilon)\big].
+# \begin{aligned}
+# P(k) &= \int_{[0,1)^d} p_X(k + \varepsilon) \, d\varepsilon \\
+# &= \mathbb{E}_\varepsilon\big[p_X(k + \varepsilon)\big].
+# \end{aligned}
 # $$
 #
 # The integral is an expectation over uniform $\varepsilon$ because the cube has volume 1. Since
@@ -118,20 +122,23 @@ assert abs(scores[1e-5] - scores[1e-3] - math.log(100)) < 1e-6
 # logarithm is concave, so the log of an average is at least the average of the logs (Jensen's inequality):
 #
 # $$
-# \log P(k) = \log \mathbb{E}_\varepsilon\big[p_X(k + \varepsilon)\big]
-# \ \ge\ \mathbb{E}_\varepsilon\big[\log p_X(k + \varepsilon)\big].
+# \begin{aligned}
+# \log P(k) &= \log \mathbb{E}_\varepsilon\big[p_X(k + \varepsilon)\big] \\
+# &\ge \mathbb{E}_\varepsilon\big[\log p_X(k + \varepsilon)\big].
+# \end{aligned}
 # $$
 #
 # The right side is an ordinary log-likelihood, of the noisy image $x = k + \varepsilon$, and one draw of
-# $\varepsilon$ estimates it without bias. Adding this noise is called **dequantization**. The bound is
-# exact when $p_X$ is flat across the cell, so spikes are now penalised.
+# $\varepsilon$ estimates it without bias. Training on dequantized data maximises this bound. It is
+# exact when $p_X$ is flat across the cell, so spikes are now penalised. (If cells have a volume $V$ other
+# than 1, as in chapter 9, add $\log V$ to the right side.)
 #
 # For our one pixel we can compute everything: the bound by quadrature, and $P(k)$ from the Gaussian
-# distribution function. We average over the training images. Since a KL is never negative, the mean
-# log-probability has a **ceiling**, which only $P = w$ reaches:
+# distribution function. We average over the training images. A KL, here with a sum for its integral, is never
+# negative, so the mean log-probability has a **ceiling**, which only $P = w$ reaches:
 #
 # $$
-# \sum_j w_j \log P(j) = \sum_j w_j \log w_j - \mathrm{KL}(w \,\|\, P) \ \le\ \sum_j w_j \log w_j.
+# \sum_j w_j \log P(j) = \underbrace{\sum_j w_j \log w_j}_{\text{ceiling}} - \mathrm{KL}(w \,\|\, P).
 # $$
 
 
@@ -139,17 +146,19 @@ assert abs(scores[1e-5] - scores[1e-3] - math.log(100)) < 1e-6
 def three_scores(sigma):
     p, offsets = bumps(sigma), (torch.arange(200) + 0.5) / 200
     return {
-        "log-density at midpoints": w @ p.log_prob(levels + 0.5),
+        "midpoint score": w @ p.log_prob(levels + 0.5),
         "log-probability": w @ (p.cdf(levels + 1) - p.cdf(levels)).log(),
         "dequantized bound": w @ p.log_prob(levels[:, None] + offsets).mean(1),
     }
 
 
 curves = {s: three_scores(s) for s in torch.logspace(0.2, -1, 13).tolist()}
-naive, exact, bound = torch.tensor([[*row.values()] for row in curves.values()]).T
+midpoint, exact, bound = torch.tensor([[*row.values()] for row in curves.values()]).T
 ceiling = w @ w.log()
-print(f"bound {bound.max():.3f}   ceiling {ceiling:.3f}   naive {naive.max():.3f}")
-assert (bound < exact).all() and (exact <= ceiling).all() and naive.max() > ceiling + 1
+print(f"over these widths, best midpoint score {midpoint.max():.3f}")
+print(f"best bound {bound.max():.3f}   ceiling {ceiling:.3f}")
+assert (bound < exact).all() and (exact <= ceiling).all()
+assert midpoint.max() > ceiling + 1
 assert bound.max() > ceiling - 0.15 and bound[-1] < ceiling - 2
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
@@ -173,11 +182,13 @@ course.slider(
 # spreads over the whole line. So $g$ begins with three fixed maps, applied to each pixel:
 #
 # $$
-# y = \frac{x}{L}, \qquad s = \alpha + (1 - 2\alpha)\, y, \qquad
+# \begin{gathered}
+# y = \frac{x}{L}, \qquad s = \alpha + (1 - 2\alpha)\, y, \\
 # v = \operatorname{logit} s = \log s - \log(1 - s).
+# \end{gathered}
 # $$
 #
-# The **logit**, which is the inverse of the sigmoid, stretches $(0, 1)$ over the line. It is infinite at
+# As in [chapter 4](04_reverse.py), the logit stretches $(0, 1)$ over the line. It is infinite at
 # the ends, so the middle step first leaves a small margin $\alpha$ on each side.
 #
 # ### Which log-dets belong to dequantization?
@@ -188,10 +199,10 @@ course.slider(
 #
 # | Step | Slope | Log-det |
 # |---|---|---|
-# | add noise, $x = k + \varepsilon$ | not a map | none |
-# | rescale, $y = x / L$ | $1 / L$ | $-d \log L$ |
-# | margin, $s = \alpha + (1 - 2\alpha) y$ | $1 - 2\alpha$ | $d \log(1 - 2\alpha)$ |
-# | logit, $v = \log s - \log(1 - s)$ | $\frac1s + \frac1{1 - s} = \frac1{s(1 - s)}$ | $-\sum_i \log\big(s_i (1 - s_i)\big)$ |
+# | noise | not a map | none |
+# | rescale | $1 / L$ | $-d \log L$ |
+# | margin | $1 - 2\alpha$ | $d \log(1 - 2\alpha)$ |
+# | logit | $\dfrac1{s(1 - s)}$ | $-\sum_i \log\big(s_i (1 - s_i)\big)$ |
 #
 # If a model has density $p_V$ for the logits, then $\log p_X(x)$ is $\log p_V(v)$ plus all three. None of
 # them depends on the model's parameters, so forgetting one leaves training untouched and only makes the
@@ -207,19 +218,25 @@ def quantize(x):
     return x.floor().clamp(0, L - 1)
 
 
+# %%
 class Logit(nn.Module):
     def __init__(self, alpha):
         super().__init__()
-        self.alpha, self.slope = alpha, (1 - 2 * alpha) / L  # of rescale and margin
+        self.alpha = alpha
 
-    def forward(self, x, context=None):
-        s = self.alpha + self.slope * x
-        return s.logit(), (self.slope / (s * (1 - s))).log().sum(-1)
+    def forward(self, u, context=None):
+        s = self.alpha + (1 - 2 * self.alpha) * u / L
+        of_logit = -(s.log() + (1 - s).log())
+        return s.logit(), self.log_det(of_logit)
 
     def inverse(self, v, context=None):
-        log_slope = nn.functional.logsigmoid(v) + nn.functional.logsigmoid(-v)
-        x = (v.sigmoid() - self.alpha) / self.slope
-        return x, (log_slope - math.log(self.slope)).sum(-1)
+        u = L * (v.sigmoid() - self.alpha) / (1 - 2 * self.alpha)
+        of_logit = -(logsigmoid(v) + logsigmoid(-v))  # the same, safe for large v
+        return u, -self.log_det(of_logit)
+
+    def log_det(self, of_logit):  # the table's three log-slopes, summed over the pixels
+        of_rescale, of_margin = -math.log(L), math.log(1 - 2 * self.alpha)
+        return (of_rescale + of_margin + of_logit).sum(-1)
 
 
 # %% [markdown]
@@ -240,8 +257,8 @@ print("levels that come back:", back.unique().int().tolist())
 assert torch.equal(back, k)
 
 # %% [markdown]
-# The margin lets a model put a little mass outside $[0, L)$, which is why `quantize` clamps. Clamping only
-# adds to the probabilities of the end levels, so the bound still holds.
+# `quantize` clamps draws that fall in the margin. That only adds to the probabilities of the end levels, so
+# the bound still holds.
 #
 # ## Bits per dimension
 #
@@ -249,8 +266,10 @@ assert torch.equal(back, k)
 # gives the cost of one pixel, and dequantization gives an upper bound on it, the **bits per dimension**:
 #
 # $$
-# \text{bpd} = -\frac{\mathbb{E}\big[\log p_X(k + \varepsilon)\big]}{d \log 2}
-# \ \ge\ -\frac{\mathbb{E}\big[\log_2 P(k)\big]}{d}.
+# \begin{aligned}
+# \text{bpd} &= -\frac{\mathbb{E}\big[\log p_X(k + \varepsilon)\big]}{d \log 2} \\
+# &\ge -\frac{\mathbb{E}\big[\log_2 P(k)\big]}{d}.
+# \end{aligned}
 # $$
 #
 # The averages are over held-out images and noise, and $\log 2$ converts natural logarithms to bits. Lower
@@ -263,8 +282,10 @@ assert torch.equal(back, k)
 # table, $\log p_X(x) = \log p_Y(y) - d \log L$. Substitute:
 #
 # $$
-# \text{bpd} = -\frac{\mathbb{E}[\log p_Y(y)] - d \log L}{d \log 2}
-# = -\frac{\mathbb{E}[\log p_Y(y)]}{d \log 2} + \log_2 L.
+# \begin{aligned}
+# \text{bpd} &= -\frac{\mathbb{E}[\log p_Y(y)] - d \log L}{d \log 2} \\
+# &= -\frac{\mathbb{E}[\log p_Y(y)]}{d \log 2} + \log_2 L.
+# \end{aligned}
 # $$
 #
 # Photographs usually have $L = 256$ levels, and $\log_2 256 = 8$. Our constant is $\log_2 17 = 4.087$, and
@@ -273,8 +294,7 @@ assert torch.equal(back, k)
 # This suggests a test of the whole account. A model that finds all $L^d$ images equally likely must cost
 # exactly $\log_2 L$ bits a pixel. The logit of a uniform variable has the sigmoid as its distribution
 # function, and so has the *logistic* density $p_V(v) = e^{-v} / (1 + e^{-v})^2$. With $\alpha = 0$, that
-# density is the uniform model in disguise. It
-# should give $\log_2 17$ for every image, whatever the noise.
+# density is the uniform model in disguise. It should give $\log_2 17$ for every image, whatever the noise.
 
 
 # %%
@@ -308,8 +328,7 @@ assert (cost - math.log2(17)).abs().max() < 1e-9
 # matrix to the dequantized pixels, another to their logits, and a mixture of Gaussians to the logits. These
 # fits need a fixed table, so they get eight noisy copies of each training image. Validation rows choose the
 # mixture's number of components, and its **ridge**, a number added to the diagonal of each covariance
-# against overfitting. The table gives validation bits per dimension, with a column for each number of
-# components.
+# against overfitting.
 
 # %%
 from sklearn.mixture import GaussianMixture
@@ -338,7 +357,6 @@ costs = {key: bits(mixture_density(fit)(x_valid)).mean() for key, fit in fits.it
 size, ridge = min(costs, key=costs.get)
 mixture = fits[size, ridge]
 
-course.table({f"ridge {r}": {n: costs[n, r] for n in counts} for r in ridges})
 print(f"chosen: {size} components, ridge {ridge}")
 assert size in counts[1:-1] and ridge in ridges[1:-1]  # not at the edge of the search
 
@@ -357,6 +375,8 @@ patterns = {
     "halves": row < 4,
 }
 masks = [mask for kept in patterns.values() for mask in (kept, ~kept)]
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.masked(train[0], patterns),
     "One digit, and the same digit with half its pixels covered: in a checkerboard, in "
@@ -367,11 +387,12 @@ course.show(
 # Green pixels are hidden from the conditioner. With a checkerboard you could guess each from its
 # neighbours; with the bottom half gone, you would have to know about digits.
 #
-# For the first task we use **convolutions**. A $3 \times 3$ convolution computes, at each pixel, several
+# To guess from neighbours we use **convolutions**. A $3 \times 3$ convolution computes, at each pixel, several
 # weighted sums of the values in the surrounding $3 \times 3$ patch, with the same weights everywhere. The
-# results form a stack of images called **channels**. Sharing the weights lets a stroke seen in one place
-# teach the network about strokes in every place. For the second task we add a small dense network, which
-# sees all the kept pixels and can treat each position differently.
+# results form a stack of images called **channels**, and `padding=1` adds a border of zeros so that they keep
+# their size. Sharing the weights lets a stroke seen in one place teach the network about strokes in every
+# place. A $1 \times 1$ convolution only mixes the channels at each pixel. To know about whole digits we add a
+# small dense network, which sees all the kept pixels and can treat each position differently.
 #
 # `nflib.Coupling` accepts any module as its `conditioner`. The module receives the kept values as rows, and
 # returns the parameters of the moved pixels, with shape `(n, n_params, moved)`. Ours paints the
@@ -392,17 +413,18 @@ class ConvConditioner(nn.Module):
         nn.init.zeros_(self.last.weight)  # the layer starts as the identity
         nn.init.zeros_(self.last.bias)
 
-    def forward(self, kept):
-        canvas = kept.new_zeros(len(kept), d)
+    def forward(self, kept):  # (n, 32)
+        canvas = kept.new_zeros(len(kept), d)  # (n, 64)
         canvas[:, self.mask] = kept
-        overall = self.overall(kept).view(len(kept), 8, 8, -1).movedim(-1, 1)
-        h = overall + self.nearby(canvas.view(-1, 1, 8, 8))
+        overall = self.overall(kept).view(len(kept), 8, 8, -1)  # (n, 8, 8, channels)
+        nearby = self.nearby(canvas.view(-1, 1, 8, 8))  # (n, channels, 8, 8)
+        h = overall.movedim(-1, 1) + nearby  # (n, channels, 8, 8)
         params = self.last(self.middle(h.relu()).relu())  # (n, n_params, 8, 8)
-        return params.flatten(2)[:, :, ~self.mask]
+        return params.flatten(2)[:, :, ~self.mask]  # (n, n_params, 32)
 
 
 # %% [markdown]
-# After `Logit` come an affine layer, initialised to standardize each pixel, and six coupling layers. We
+# After `Logit` come an affine layer, initialised to standardise each pixel, and six coupling layers. We
 # build two versions. One is affine throughout. The other uses splines ([chapter 8](08_splines.py)) in its first two
 # layers: a pixel is often either blank or inked, and a spline can give it two modes where a single affine
 # map can only shift and scale.
@@ -423,18 +445,18 @@ affine, spline = nflib.AffineMap(), nflib.SplineMap(bins=6)
 affine_flow, flow = image_flow([affine] * 6), image_flow([spline] * 2 + [affine] * 4)
 
 # %% [markdown]
-# Training is the loop of [chapter 4](04_reverse.py), on random batches, with clipped gradients and a learning
-# rate that rises and then falls. The step that matters here is that each batch gets **fresh noise**. The
-# bound is an average over $\varepsilon$, and noise drawn only once could be memorised. With so few images we
-# also need strong *weight decay*, which shrinks the weights a little at every step. Its strength, like the
-# design of the network, was chosen on the validation rows.
+# Training is the loop of [chapter 4](04_reverse.py), on random batches. The step that matters here is that each
+# batch gets **fresh noise**. The bound is an average over $\varepsilon$, and noise drawn only once could be
+# memorised. The weight decay and the design of the network were chosen on the validation rows.
 
 # %%
 from torch.optim.lr_scheduler import OneCycleLR
 
 
 def fit(flow, steps=900):
+    # With so few images we need weight decay, which shrinks the weights at each step.
     optimizer = torch.optim.AdamW(flow.parameters(), weight_decay=1.0, fused=True)
+    # The learning rate rises to 0.01 over the first tenth of the steps, then falls.
     schedule = OneCycleLR(optimizer, 1e-2, steps, pct_start=0.1)
     for _ in range(steps):
         k = train[torch.randint(len(train), (64,))]
@@ -468,8 +490,8 @@ assert torch.equal(quantize(flow.to_data(z_test)[0]), test)
 # %% [markdown]
 # ## What each ingredient buys
 #
-# Now we score every model on the same test images, with the same noise. Each rung of the ladder is
-# compared with the one before, image by image, which gives the saving a standard error.
+# Now we score every model on the same test images, with the same noise. We list them from simplest to richest,
+# as a ladder, and compare each rung with the one before, image by image, which gives the saving a standard error.
 #
 # > **Predict.** After the first Gaussian, which will save the most: the logit, the mixture or the flow?
 
@@ -498,8 +520,8 @@ assert saved[2:].sum() > 0.3 and saved[3:].sum() > 0.15  # over Gaussian, over m
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.ladder(dict(zip(models, cost.mean(1).tolist(), strict=True))),
-    "Bars of test bits per dimension, falling from about 4.1 for the uniform model and "
-    "3 for a Gaussian to 2.3 with logits, 2.1 for the mixture and 1.9 for the flow.",
+    "Bars of test bits per dimension fall from the uniform model to a Gaussian, a "
+    "Gaussian on logits, the mixture, the affine flow and the flow with splines.",
 )
 
 # %% [markdown]
@@ -526,10 +548,12 @@ draws = {
     "mixture on logits": quantize(logit.inverse(v_mixture)[0]),
     "flow, with splines": quantize(flow.sample(n)),
 }
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.galleries(draws),
-    "Real digits, and draws from three models. The Gaussian's are blotchy. Many of the "
-    "mixture's and the flow's are readable digits, and the flow's have cleaner paper.",
+    "Real digits, and draws from three models. The Gaussian's are blotchy. The "
+    "mixture's and the flow's look alike, and many are readable digits.",
 )
 
 # %% [markdown]
@@ -564,7 +588,8 @@ assert of_flow["specks an image"] < of_mixture["specks an image"] - 1
 # Good scores and good samples are different achievements, so inspect both.
 #
 # A flow also gives every image a code, $z = g(x)$. To **interpolate** between two images, walk along the
-# straight line between their codes, and map each point back: $x_t = f\big((1 - t) z_a + t z_b\big)$.
+# straight line between their codes, $z^{(a)}$ and $z^{(b)}$, and map each point back:
+# $f\big((1 - t) z^{(a)} + t z^{(b)}\big)$.
 
 # %%
 t = torch.linspace(0, 1, 9)[:, None, None]
@@ -575,11 +600,6 @@ paths = {
     "straight line in $x$": quantize(torch.lerp(test[a], test[b], t) + 0.5),
     "straight line in $z$": quantize(flow.to_data(z_path)[0]),
 }
-course.show(
-    figures.interpolations(paths),
-    "Four pairs of digits, joined in nine steps. Along straight lines in x one "
-    "digit fades into the other. Along straight lines in z the strokes change shape.",
-)
 
 half = len(test) // 2
 faded = quantize((test[:half] + test[half:]) / 2 + 0.5)
@@ -588,8 +608,15 @@ blank = [(images == 0).float().mean() for images in (test, faded, decoded)]
 print("blank: real {:.0%}, halfway in x {:.0%}, halfway in z {:.0%}".format(*blank))
 assert abs(blank[2] - blank[0]) < abs(blank[1] - blank[0]) / 2
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+course.show(
+    figures.interpolations(paths),
+    "Four pairs of digits, joined in nine steps. Along straight lines in x one "
+    "digit fades into the other. Along straight lines in z the strokes change shape.",
+)
+
 # %% [markdown]
-# Compare the middle columns. Averaging pixels gives a double exposure, with faint ink wherever either
+# Compare the outlined columns, halfway along. Averaging pixels gives a double exposure, with faint ink wherever either
 # digit had any. Averaging codes keeps far more of the paper blank, as it is in real digits.
 #
 # ## How flows reach larger images
@@ -597,21 +624,15 @@ assert abs(blank[2] - blank[0]) < abs(blank[1] - blank[0]) / 2
 # Flows for photographs use three more devices, each a layer that you know. We write shapes as channels ×
 # height × width.
 #
-# **Squeezing is a permutation.** It turns each $2 \times 2$ block of pixels into one position with four
-# channels, so $1 \times 8 \times 8$ numbers become $4 \times 4 \times 4$. Nothing changes but their order,
-# and the log-det is zero. A $3 \times 3$ convolution now spans $6 \times 6$ of the original pixels. A mask can
-# also keep whole channels: keeping the first two is our "alternate rows".
+# **Squeezing is a permutation**, whatever its name suggests, so its log-det is zero. It turns each
+# $2 \times 2$ block of pixels into one position with four channels, and $1 \times 8 \times 8$ numbers become
+# $4 \times 4 \times 4$. A $3 \times 3$ convolution then spans $6 \times 6$ of the original pixels.
 
-# %%
-image = test[0].view(1, 8, 8)
-squeezed = nn.functional.pixel_unshuffle(image, 2)  # PyTorch's name for it
-channel = 2 * (row % 2) + column % 2
-squeeze = nflib.Permutation(channel.argsort(stable=True))
-
-assert torch.equal(squeeze(image.flatten())[0], squeezed.flatten())
-assert torch.equal(channel < 2, patterns["alternate rows"])
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+image, channel = test[0].view(8, 8), 2 * (row % 2) + column % 2
+squeezed = nn.functional.pixel_unshuffle(image[None], 2)  # PyTorch's name for it
 course.show(
-    figures.squeezing(image[0], channel.view(8, 8), squeezed),
+    figures.squeezing(image, channel.view(8, 8), squeezed),
     "An eight by eight digit with each pixel numbered 1 to 4 by its place in a two by "
     "two block, and the four small images that collect the pixels with each number.",
 )
@@ -619,64 +640,15 @@ course.show(
 # %% [markdown]
 # Channel 1 collects the pixels marked 1, and so on. Each is a coarse copy of the digit.
 #
-# **The $1 \times 1$ convolution is a linear layer.** The image flow called Glow applies it to the channels at
-# each position:
-# $v_{ij} = W u_{ij}$, with one $c \times c$ matrix $W$ for the whole image. It mixes the $c$ channels between
-# coupling layers, as `LULinear` mixed the coordinates in chapter 6. Positions do not interact, so for
-# $m$ positions the Jacobian is block diagonal with $m$ copies of $W$, and
+# **An invertible $1 \times 1$ convolution is a linear layer.** It multiplies the vector of channels at every
+# position by the same square matrix $W$. The image flow called Glow uses it to mix the channels between coupling
+# layers, as `LULinear` mixed the coordinates in chapter 6. You will find its log-det in exercise 12.5.
 #
-# $$
-# \log\lvert\det J\rvert = \log\lvert\det W\rvert^m = m \log\lvert\det W\rvert.
-# $$
-
-# %%
-linear = nflib.LULinear(4).double()
-nn.init.normal_(linear.packed, std=0.5)
-lower, upper = linear.factors()
-
-
-def convolve(u):
-    return nn.functional.conv2d(u, (lower @ upper)[:, :, None, None])
-
-
-u = squeezed.double()
-v, log_dets = linear(u.movedim(0, -1))  # the 16 positions act as a batch
-by_autograd = jacobian(convolve, u).view(d, d).slogdet().logabsdet
-print(f"16 log|det W| {log_dets.sum():.6f}   autograd {by_autograd:.6f}")
-assert torch.allclose(v.movedim(-1, 0), convolve(u))
-assert torch.allclose(log_dets.sum(), by_autograd)
-
-# %% [markdown]
 # **A multiscale flow is a stack whose later layers leave some coordinates alone.** After a squeeze and a few
-# coupling layers, half the channels are declared finished and become part of $z$. The other half are
-# squeezed again and go on, so a colour image of $3 \times 32 \times 32$ becomes $12 \times 16 \times 16$, of
-# which $6 \times 16 \times 16$ continue. Deep layers then work on small, coarse images, which is cheap. No
-# dimension is lost: the finished part $A$ is copied and scored by the base, and the remaining layers $h$ act on
-# the rest, $B$:
+# coupling layers, half the channels are declared finished, and only the rest go on, so deep layers work on small,
+# cheap images. No dimension is lost: like the kept half of a coupling layer, the finished channels are copied, add
+# nothing more to the log-det, and are scored by the base.
 #
-# $$
-# v_A = u_A, \quad v_B = h(u_B), \qquad
-# J = \begin{pmatrix} I & 0 \\ 0 & J_h \end{pmatrix}, \qquad
-# \log\lvert\det J\rvert = \log\lvert\det J_h\rvert.
-# $$
-
-# %%
-deeper = nflib.LULinear(32).double()  # stands for all the remaining layers
-nn.init.normal_(deeper.packed, std=0.2)
-
-
-def second_scale(u):
-    finished, rest = u.chunk(2)
-    rest, log_det = deeper(rest)
-    return torch.cat([finished, rest]), log_det
-
-
-log_det = second_scale(u.flatten())[1]
-by_autograd = jacobian(second_scale, u.flatten())[0].slogdet().logabsdet
-print(f"log-det of the half {log_det:.6f}   autograd, all 64 {by_autograd:.6f}")
-assert torch.allclose(log_det, by_autograd)
-
-# %% [markdown]
 # ## Summary
 #
 # - On discrete data a density can score without limit by growing spikes. The meaningful score is the
@@ -708,7 +680,7 @@ course.check("12.1", answer)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# 1. Each colour channel counts, so $d = 3072$ and $\text{bpd} = -9800 / (3072 \log 2) + 8 = 3.398$. The
+# 1. Each colour channel counts, so $d = 3072$, and the cost is $8 - 9800 / (3072 \log 2) = 3.398$ bits. The
 #    positive log-density is no cause for alarm: it belongs to $y$, whose cells are tiny.
 # 2. Now $y = x / 128 - 1$. The shift changes no volume, and the slope is $1 / 128$, so the constant is
 #    $\log_2 128 = 7$. In general it is minus $\log_2$ of the width of a cell, in the units that the flow sees.
@@ -772,12 +744,14 @@ course.check("12.3", answer)
 # <details><summary>Solution</summary>
 #
 # 1. $P(0) = \int_0^1 \frac x2 \, dx = \frac14$, so $\log P(0) = -1.386$. An antiderivative of $\log x$ is
-#    $x \log x - x$, so the bound is $\int_0^1 \log \frac x2 \, dx = -1 - \log 2 = -1.693$.
+#    $x \log x - x$, so the bound is $\int_0^1 \log \frac x2 \, dx = -1 - \log 2$, or $-1.693$.
 # 2. Since $U = 1$ on the cube,
 #
 #    $$
-#    \mathrm{KL}(U \,\|\, \pi) = \mathbb{E}_\varepsilon[-\log \pi(\varepsilon)]
-#    = \log P(k) - \mathbb{E}_\varepsilon[\log p_X(k + \varepsilon)].
+#    \begin{aligned}
+#    &\mathrm{KL}(U \,\|\, \pi) = \mathbb{E}_\varepsilon[-\log \pi(\varepsilon)] \\
+#    &\quad = \log P(k) - \mathbb{E}_\varepsilon[\log p_X(k + \varepsilon)].
+#    \end{aligned}
 #    $$
 #
 #    So the bound rewards two things: putting mass in the right cells, and being flat inside them.
@@ -794,7 +768,7 @@ course.verify("12.3", (math.log(1 / 4), -1 - math.log(2)))
 # *In code.* With $M$ draws of noise we can average the *densities* before taking the logarithm:
 #
 # $$
-# \ell_M = \log \frac1M \sum_{m=1}^M p_X(k + \varepsilon_m).
+# \ell_M = \log \frac1M \sum_{m=1}^M p_X\big(k + \varepsilon^{(m)}\big).
 # $$
 #
 # Show that $\mathbb{E}[\ell_M]$ lies between the dequantized bound and $\log P(k)$. Then compute $\ell_M$ for
@@ -822,7 +796,7 @@ course.check("12.4", tighter_bound)
 # </details>
 
 
-# %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["solution", "hide-input"]
 # Solution
 def tighter_bound_solution(log_prob, k, noise):
     return log_prob(k + noise).logsumexp(0) - math.log(len(noise))
@@ -863,8 +837,8 @@ course.check("12.5", one_by_one)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# Output channel $a$ is $\sum_b W_{ab} u_b$ at every position. The Jacobian has one block $W$ for each of the
-# height × width positions, so the log-det is that many times $\log\lvert\det W\rvert$, the same for every
+# Output channel $a$ is $\sum_b W_{ab} u_b$ at every position. Positions do not interact, so the Jacobian is block
+# diagonal, with one block $W$ for each of the height × width positions. Hence the log-det is that many times $\log\lvert\det W\rvert$, the same for every
 # image. Only a $c \times c$ determinant is needed, however large the image. `slogdet` takes the absolute
 # value, where `logdet` would return NaN.
 #
@@ -887,7 +861,12 @@ course.verify("12.5", one_by_one_solution)
 # *Exam level, on paper.* In **variational dequantization** the noise comes from a density
 # $r(\varepsilon \mid k)$ that is positive inside the unit cube and zero outside.
 #
-# 1. Show that $\log P(k) \ge \mathbb{E}_{\varepsilon \sim r}[\log p_X(k + \varepsilon) - \log r(\varepsilon \mid k)]$.
+# 1. Show that, for noise drawn from $r$,
+#
+#    $$
+#    \log P(k) \ge \mathbb{E}_r\Big[\log \frac{p_X(k + \varepsilon)}{r(\varepsilon \mid k)}\Big].
+#    $$
+#
 #    Which $r$ makes this an equality?
 # 2. Let the noise be a flow, $\varepsilon = f_k(z)$, whose last layer is a sigmoid. Write the bound in
 #    terms of $z$. Which log-det now belongs to dequantization, and with which sign?
@@ -905,8 +884,10 @@ course.check("12.6", answer)
 # 1. Multiply and divide by $r$ inside the integral for $P(k)$, then use Jensen's inequality:
 #
 #    $$
-#    \log P(k) = \log \mathbb{E}_r\Big[\frac{p_X(k + \varepsilon)}{r(\varepsilon \mid k)}\Big]
-#    \ \ge\ \mathbb{E}_r\Big[\log \frac{p_X(k + \varepsilon)}{r(\varepsilon \mid k)}\Big].
+#    \begin{aligned}
+#    \log P(k) &= \log \mathbb{E}_r\Big[\frac{p_X(k + \varepsilon)}{r(\varepsilon \mid k)}\Big] \\
+#    &\ge \mathbb{E}_r\Big[\log \frac{p_X(k + \varepsilon)}{r(\varepsilon \mid k)}\Big].
+#    \end{aligned}
 #    $$
 #
 #    Equality needs a constant ratio, so $r = p_X(k + \varepsilon) / P(k)$. This is the ELBO, with
@@ -915,14 +896,17 @@ course.check("12.6", answer)
 # 2. In the forward parametrization $\log r = \log p_Z(z) - \log\lvert\det J_{f_k}(z)\rvert$. The bound is
 #
 #    $$
-#    \mathbb{E}_z\big[\log p_X\big(k + f_k(z)\big) - \log p_Z(z) + \log\lvert\det J_{f_k}(z)\rvert\big].
+#    \begin{aligned}
+#    \mathbb{E}_z\big[&\log p_X\big(k + f_k(z)\big) - \log p_Z(z) \\
+#    &+ \log\lvert\det J_{f_k}(z)\rvert\big].
+#    \end{aligned}
 #    $$
 #
 #    The log-det of the noise's flow, sigmoid included, is *added*, and its base log-density is subtracted.
 #
 # 3. The ratio is $(\varepsilon / 2) / (3\varepsilon^2) = 1 / (6\varepsilon)$. Integrating by parts,
-#    $\mathbb{E}_r[\log\varepsilon] = \int_0^1 3\varepsilon^2 \log\varepsilon \, d\varepsilon
-#    = -\int_0^1 \varepsilon^2 \, d\varepsilon = -\frac13$. So the bound is $\frac13 - \log 6 = -1.458$, much
+#    $\mathbb{E}_r[\log\varepsilon] = \int_0^1 3\varepsilon^2 \log\varepsilon \, d\varepsilon$ equals
+#    $-\int_0^1 \varepsilon^2 \, d\varepsilon = -\frac13$. So the bound is $\frac13 - \log 6 = -1.458$, much
 #    nearer to $\log P(0) = -1.386$ than the $-1.693$ of uniform noise.
 #
 # </details>

@@ -20,7 +20,7 @@
 #
 # **What does a stack become when it has infinitely many layers, each doing almost nothing?**
 #
-# It becomes a differential equation, and the restrictions fall away. You will learn to
+# It becomes a differential equation, and the masks and orderings fall away. You will learn to
 #
 # - derive the limit, in which a trace replaces the determinant, and estimate that trace cheaply;
 # - write a layer that solves the equation, and use it in an ordinary `nflib.Flow`;
@@ -28,11 +28,10 @@
 # - recognise a diffusion model as a close relative.
 
 # %%
-import copy
 import itertools
-import textwrap
 import time
 
+import pandas as pd
 import torch
 from torch import distributions, nn
 from torch.autograd.functional import jacobian
@@ -73,6 +72,7 @@ def small_steps(field, z, K):
     return z
 
 
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
     lambda K: figures.warp(lambda z: small_steps(wind, z, K)),
     [1, 2, 3, 4, 8, 16, 32, 64],
@@ -82,29 +82,38 @@ course.slider(
 )
 
 # %% [markdown]
-# The folds vanish, and the picture settles down. Rearranged, the layer says
-# $(z_{k+1} - z_k) / h = w(kh, z_k)$, and as $h \to 0$ the left side becomes a derivative. Numbering the
-# points by their time, we have the **ordinary differential equation** (ODE)
+# Drag to the right: the folds vanish, and the picture settles down. Rearranged, the layer says
+# $(z_{k+1} - z_k) / h = w(kh, z_k)$, and as $h \to 0$ the left side becomes a derivative. Writing $z(t)$ for the
+# position at time $t$, we have the **ordinary differential equation** (ODE)
 #
 # $$
-# \frac{dz_t}{dt} = w(t, z_t), \qquad z_0 = z, \qquad x = f(z) = z_1.
+# \begin{gathered}
+# \frac{dz(t)}{dt} = w\big(t, z(t)\big), \\
+# z(0) = z, \qquad x = f(z) = z(1).
+# \end{gathered}
 # $$
 #
 # This $f$ is a **continuous flow**, and our stack is **Euler's method** for approximating it.
 #
 # Suppose that $w$ is continuously differentiable, with a bounded Jacobian $J_w$ (always taken with
 # respect to $y$). A standard theorem then says that exactly one solution passes through each place at
-# each time. So two paths never meet, and $f$ is invertible. To find $g(x)$, start at $z_1 = x$ and
+# each time. So two paths never meet, and $f$ is invertible. To find $g(x)$, start at $z(1) = x$ and
 # solve the *same* equation from time 1 back to 0. Both directions cost the same.
 #
 # ## From determinant to trace
 #
-# A layer's Jacobian is $I + hJ_w$. A determinant is a signed sum of products, each with one entry from
-# every row and every column. A product that leaves the diagonal must do so at least twice, and so
-# contains $h^2$. Only the diagonal product can matter to first order:
+# A layer's Jacobian is $I + hJ_w$. In two dimensions, with $J_{ij}$ for the entries of $J_w$, its determinant is
 #
 # $$
-# \det(I + hJ_w) = \prod_i \big(1 + h \, (J_w)_{ii}\big) + O(h^2) = 1 + h \operatorname{tr} J_w + O(h^2).
+# (1 + hJ_{11})(1 + hJ_{22}) - h^2 J_{12} J_{21}.
+# $$
+#
+# Only the diagonal matters to first order in $h$. The same holds in any dimension: a determinant is a signed sum of
+# products, each with one entry from every row and every column, and a product that leaves the diagonal must do
+# so at least twice. Hence
+#
+# $$
+# \det(I + hJ_w) = 1 + h \operatorname{tr} J_w + O(h^2).
 # $$
 #
 # The **trace**, $\operatorname{tr} J_w = \sum_i \partial w_i / \partial y_i$, is the sum of the diagonal.
@@ -112,14 +121,17 @@ course.slider(
 # Since $\log(1 + a) = a + O(a^2)$, and the log-dets of a stack add,
 #
 # $$
-# \log\lvert\det J_f(z)\rvert = \sum_{k=0}^{K-1} h \operatorname{tr} J_w(kh, z_k) + K \cdot O(h^2).
+# \begin{aligned}
+# \log\lvert\det J_f(z)\rvert = {}& \sum_{k=0}^{K-1} h \operatorname{tr} J_w(kh, z_k) \\
+# &+ K \cdot O(h^2).
+# \end{aligned}
 # $$
 #
 # The last term is $O(h)$ and vanishes, while the sum becomes an integral along the point's own path.
 # The change-of-variables formula turns into
 #
 # $$
-# \log p_X(x) = \log p_Z(z) - \int_0^1 \operatorname{tr} J_w(t, z_t) \, dt.
+# \log p_X(x) = \log p_Z(z) - \int_0^1 \operatorname{tr} J_w(t, z(t)) \, dt.
 # $$
 #
 # Where the wind spreads out, the density thins. We need only $d$ entries of the Jacobian, and nothing
@@ -136,8 +148,13 @@ course.slider(
 # %%
 def velocity_and_trace(field, t, y):
     velocity, times_jacobian = torch.func.vjp(lambda y: field(t, y), y)
-    units = torch.eye(y.shape[-1]).to(y)
-    return velocity, sum(times_jacobian(e.expand_as(y))[0] @ e for e in units)
+    trace = 0
+    for i in range(y.shape[-1]):
+        e = torch.zeros_like(y)
+        e[..., i] = 1
+        (row,) = times_jacobian(e)  # row i of every point's Jacobian
+        trace = trace + row[..., i]
+    return velocity, trace
 
 
 # %% [markdown]
@@ -145,23 +162,25 @@ def velocity_and_trace(field, t, y):
 # as one more coordinate. We use `odeint` from the `torchdiffeq` package with the **Runge–Kutta** method
 # `rk4`. It evaluates the field four times a step, and its error falls like $h^4$, where Euler's falls
 # like $h$. Going backwards changes the integral's sign, just as the inverse's log-det requires.
+#
+# We fix the number of steps, so that the work is always the same and a NaN spoils only its own row. An *adaptive*
+# solver, such as `odeint`'s default, shortens its steps until the error looks small, so on a violent field it
+# can seem to hang unless you set `max_num_steps`.
 
 
 # %%
 class ODE(nn.Module):
-    context_dim = 0  # so that a Flow refuses a context, which we would ignore
-
-    def __init__(self, field, steps):
+    def __init__(self, field, solver_steps):
         super().__init__()
-        self.field, self.steps = field, steps
+        self.field, self.solver_steps = field, solver_steps
 
     def solve(self, y, start, end):
         def rates(t, state):
             return velocity_and_trace(self.field, t, state[0])
 
-        times = torch.linspace(start, end, self.steps + 1, dtype=y.dtype).to(y.device)
+        times = torch.linspace(start, end, self.solver_steps + 1, dtype=y.dtype)
         state = y, y.new_zeros(y.shape[:-1])
-        path, log_det = odeint(rates, state, times, method="rk4")
+        path, log_det = odeint(rates, state, times.to(y.device), method="rk4")
         return path[-1], log_det[-1]
 
     def forward(self, u, context=None):
@@ -173,13 +192,16 @@ class ODE(nn.Module):
 
 # %% [markdown]
 # Now the test. Autograd can differentiate through a whole solver, which gives the full Jacobian of the
-# solved map, and its determinant, with no mention of a trace. We compare the integral with that, for
-# the Runge–Kutta map and for our stack of small steps. The table has the worst errors over 200 points.
+# solved map, and its determinant, with no mention of a trace. The table gives three worst errors over 200 points: the
+# log-det of our *stack* against the exact integral; the log-det of the *rk4* map against the integral that rk4
+# returns; and rk4's *round trip*.
 
 
 # %%
-def autograd_log_det(f, z):  # rows do not interact, so one sum serves them all
-    return jacobian(lambda z: f(z).sum(0), z).movedim(1, 0).slogdet().logabsdet
+def autograd_log_det(f, z):
+    # Points do not interact, so the Jacobian of their sum holds every point's own.
+    J = jacobian(lambda z: f(z).sum(0), z)  # (d, n, d)
+    return J.movedim(1, 0).slogdet().logabsdet
 
 
 def worst_errors(K, z, limit):
@@ -188,31 +210,31 @@ def worst_errors(K, z, limit):
     of_stack = autograd_log_det(lambda z: small_steps(wind, z, K), z)
     of_solver = autograd_log_det(lambda z: layer(z)[0], z)
     return {
-        "stack's log-det": (of_stack - limit).abs().max(),
-        "rk4's log-det": (of_solver - integral).abs().max(),
-        "rk4's round trip": (layer.inverse(x)[0] - z).abs().max(),
+        "stack error": (of_stack - limit).abs().max(),
+        "rk4 error": (of_solver - integral).abs().max(),
+        "round-trip error": (layer.inverse(x)[0] - z).abs().max(),
     }
 
 
 # %%
 z = torch.randn(200, 2, dtype=torch.float64)
 limit = ODE(wind, 128)(z)[1]  # the integral, with a negligible error
-errors = {f"{K} steps": worst_errors(K, z, limit) for K in (4, 8, 16, 32)}
-course.table(errors, digits=8)
+errors = {f"K = {K}": worst_errors(K, z, limit) for K in (4, 8, 16, 32)}
+course.table(pd.DataFrame(errors).T.map("{:.1e}".format))
 
 print(f"the log-dets themselves run from {limit.min():.2f} to {limit.max():.2f}")
-coarse, fine = errors["16 steps"], errors["32 steps"]
-assert 1.8 < coarse["stack's log-det"] / fine["stack's log-det"] < 2.2
-assert fine["rk4's log-det"] < 1e-5 and fine["rk4's round trip"] < 1e-5
+coarse, fine = errors["K = 16"], errors["K = 32"]
+assert 1.8 < coarse["stack error"] / fine["stack error"] < 2.2
+assert fine["rk4 error"] < 1e-5 and fine["round-trip error"] < 1e-5
 
 # %% [markdown]
 # The stack's error halves when its depth doubles, as the $O(h)$ term promised. Runge–Kutta's errors
 # fall far faster, but they are not zero. A continuous flow is exact *up to the solver's
-# error*, which we must measure.
+# error*, which we must measure. To tell that error from a mistake, add steps: the error shrinks, and a mistake stays.
 #
 # Next, let a network $w_\theta$ be the field, with $t$ as one more input. Its activation is the smooth SiLU,
-# $a / (1 + e^{-a})$, because ReLU's kinks would make the trace jump and spoil the solver's accuracy. The layer inherits
-# nothing from `nflib`, and has to pass the same examination as the library's own.
+# $a / (1 + e^{-a})$, because ReLU's kinks would make the trace jump and spoil the solver's accuracy. With enough steps,
+# the layer passes `check_transform` like any other.
 
 
 # %%
@@ -229,6 +251,7 @@ class Field(nn.Module):
         return self.network(torch.cat([y, t], -1))
 
 
+# %%
 def random_field(dim):
     field = Field(dim, hidden=(16,))
     for parameter in field.parameters():
@@ -236,8 +259,11 @@ def random_field(dim):
     return field
 
 
-nflib.check_transform(ODE(random_field(2), steps=24), dim=2)
+nflib.check_transform(ODE(random_field(2), solver_steps=24), dim=2)
 print("the ODE layer passes")
+
+spoiled = torch.tensor([[torch.nan, 0.0], [1.0, 2.0]])
+assert ODE(wind, 8)(spoiled)[1].isnan().tolist() == [True, False]  # one row, no hang
 
 # %% [markdown]
 # ## Hutchinson's estimator
@@ -248,24 +274,26 @@ print("the ODE layer passes")
 # otherwise, so for any square matrix $A$,
 #
 # $$
-# \mathbb{E}\big[\varepsilon^\top A \varepsilon\big] = \sum_{i, j} A_{ij} \, \mathbb{E}[\varepsilon_i \varepsilon_j]
-# = \sum_i A_{ii} = \operatorname{tr} A.
+# \begin{aligned}
+# \mathbb{E}\big[\varepsilon^\top A \varepsilon\big] &= \sum_{i, j} A_{ij} \, \mathbb{E}[\varepsilon_i \varepsilon_j] \\
+# &= \sum_i A_{ii} = \operatorname{tr} A.
+# \end{aligned}
 # $$
 #
-# The estimate is **unbiased**: right on average. In 12 dimensions there are only 4,096 probes, so we
+# The estimate $\varepsilon^\top J_w \varepsilon$ is thus **unbiased**: right on average. In 12 dimensions there are only 4,096 probes, so we
 # can try them all, and their mean must be the trace to the last digits.
 
 # %%
 wide, y = random_field(12).double(), torch.randn(12, dtype=torch.float64)
-probes = torch.cartesian_prod(*[torch.tensor([-1.0, 1.0]).double()] * 12)
-
-_, times_jacobian = torch.func.vjp(lambda y: wide(0.5, y), y.expand_as(probes))
-estimates = (times_jacobian(probes)[0] * probes).sum(-1).detach()
-exact = jacobian(lambda y: wide(0.5, y), y).trace()
+J = jacobian(lambda y: wide(0.5, y), y)
+probes = torch.tensor(list(itertools.product([-1, 1], repeat=12))).double()
+estimates, exact = torch.stack([e @ J @ e for e in probes]), J.trace()
 
 print(f"trace {exact:.10f}, mean over all probes {estimates.mean():.10f}")
 assert torch.isclose(estimates.mean(), exact, rtol=0, atol=1e-10)
 assert torch.isclose(velocity_and_trace(wide, 0.5, y)[1], exact, rtol=0, atol=1e-10)
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.hutchinson(estimates, exact),
     "A wide histogram of single estimates centred on the trace, and running means "
@@ -273,10 +301,9 @@ course.show(
 )
 
 # %% [markdown]
-# One probe is very noisy, and the error of a mean of $n$ falls only like $1 / \sqrt{n}$. That is
-# tolerable in a loss averaged over many rows and steps. Draw one probe for each row and keep it for the
-# whole path, so that the solver sees a smooth function; the integral is then an unbiased estimate of
-# the log-det. In two dimensions we can afford the exact trace, and will keep it.
+# One probe is very noisy (the panels' scales differ), and the error of a mean of $n$ falls only like $1 / \sqrt{n}$.
+# That is tolerable in a loss averaged over many rows and steps. In two dimensions we can afford the exact trace,
+# and will keep it.
 #
 # ## Flow matching
 #
@@ -288,10 +315,10 @@ course.show(
 # straight line. At time $t$ the traveller is at
 #
 # $$
-# y_t = (1 - t) \, z + t \, x, \qquad \text{with velocity} \quad x - z.
+# y_t = (1 - t) \, z + t \, x,
 # $$
 #
-# The crowd of travellers starts with the base density and ends with the data's, which is what we want.
+# and has velocity $x - z$. The crowd of travellers starts with the base density and ends with the data's, which is what we want.
 # But their lines cross, so they are not a flow: a wind can have only one velocity at each place and
 # time. Let it be the *average* velocity of the travellers who are there,
 #
@@ -300,10 +327,19 @@ course.show(
 # $$
 #
 # We can compute this when the data are an equal mixture of $\mathcal{N}(\mu, \sigma^2)$ for
-# $\mu = \pm 2$. Within one component, $y_t$ is normal with mean $t\mu$ and variance
-# $V = (1 - t)^2 + t^2 \sigma^2$, and its covariance with $x - z$ is $C = t\sigma^2 - (1 - t)$. The
-# conditional mean of jointly normal variables is then $\mu + (C / V)(y - t\mu)$, and Bayes' rule weighs
-# the two components.
+# $\mu = \pm 2$. We need one fact: if $a$ and $b$ are jointly normal, $b$ has variance $V$, and their
+# covariance is $C$, then
+#
+# $$
+# \begin{aligned}
+# \mathbb{E}[a \mid b] &= \mathbb{E}[a] + (C / V)\,(b - \mathbb{E}[b]), \\
+# \operatorname{Var}[a \mid b] &= \operatorname{Var}[a] - C^2 / V.
+# \end{aligned}
+# $$
+#
+# Within one component, $a = x - z$ has mean $\mu$ and $b = y_t$ has mean $t\mu$, with
+# $V = (1 - t)^2 + t^2 \sigma^2$ and $C = t\sigma^2 - (1 - t)$. So the average velocity is
+# $\mu + (C / V)(y - t\mu)$, and Bayes' rule weighs the two components.
 
 # %%
 mu, sigma = torch.tensor([-2.0, 2.0], dtype=torch.float64), 0.5
@@ -331,6 +367,8 @@ paths = {
     "travellers": z.lerp(x, times[:, None, None]),
     "the flow of $w^*$": odeint(average_velocity, z, times, method="rk4"),
 }
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.paths(times, paths, crowd_log_prob),
     "Left: straight lines that cross on their way from one bump to two. Right: curved "
@@ -343,28 +381,32 @@ course.show(
 #
 # ### Why the average velocity is enough
 #
-# Take any smooth, bounded function $\varphi$, a measurement of position. Release a point at $y$ at time
-# $t$, let the wind $w^*$ carry it until time 1, and measure it there. Call the result $H(t, y)$. Moving
-# with the wind does not change the destination, so $H$ is constant along the flow. By the chain rule,
+# Two distributions are equal if every smooth, bounded function $\varphi$ has the same mean under both. So our
+# goal is $\mathbb{E}[\varphi(f(z))] = \mathbb{E}[\varphi(x)]$, where $f$ is the flow of $w^*$.
+#
+# Release a point at $y$ at time $t$, let the wind carry it until time 1, and evaluate $\varphi$ there. Call the
+# result $\Psi(t, y)$. Then $\Psi(0, z) = \varphi(f(z))$ and $\Psi(1, x) = \varphi(x)$, so it is enough to show that
+# the travellers' mean of $\Psi$ never changes.
+#
+# Moving with the wind does not change the destination, so $\Psi$ is constant along the flow. By the chain rule,
+# with $\nabla$ the gradient with respect to $y$,
 #
 # $$
-# \partial_t H + \nabla H \cdot w^* = 0.
+# \partial_t \Psi + \nabla \Psi \cdot w^* = 0.
 # $$
 #
-# Here $\nabla$ is the gradient with respect to $y$. Now follow the travellers instead. By the chain rule again,
+# Now follow the travellers instead. By the chain rule again,
 #
 # $$
 # \begin{aligned}
-# \frac{d}{dt} \, \mathbb{E}\big[H(t, y_t)\big]
-# &= \mathbb{E}\big[\partial_t H + \nabla H \cdot (x - z)\big] \\
-# &= \mathbb{E}\big[\partial_t H + \nabla H \cdot w^*(t, y_t)\big] = 0.
+# &\frac{d}{dt} \, \mathbb{E}\big[\Psi(t, y_t)\big] \\
+# &\quad = \mathbb{E}\big[\partial_t \Psi + \nabla \Psi \cdot (x - z)\big] \\
+# &\quad = \mathbb{E}\big[\partial_t \Psi + \nabla \Psi \cdot w^*(t, y_t)\big] = 0.
 # \end{aligned}
 # $$
 #
-# The second line averages first over the travellers at each place. They all share one $\nabla H$, and their
-# mean velocity is $w^*$. So the
-# mean of $H$ is the same at both ends. At time 0 it is $\mathbb{E}[\varphi(f(z))]$, and at time 1 it is
-# $\mathbb{E}[\varphi(x)]$. No measurement tells $f(z)$ from the data, so they have the same distribution.
+# The last line averages first over the travellers at each place. They all share one $\nabla \Psi$, and their
+# mean velocity is $w^*$. So $f(z)$ has the data's distribution.
 # (We assumed that $w^*$ is smooth enough to define a flow.) Our layer can confirm it, and the trace
 # formula with it.
 
@@ -384,8 +426,10 @@ assert error < 1e-3
 # uniform on $[0, 1]$, minimise
 #
 # $$
-# L(\theta) = \mathbb{E}\, \big\lVert w_\theta(t, y_t) - (x - z) \big\rVert^2
-# = \mathbb{E}\, \big\lVert w_\theta - w^* \big\rVert^2 + \mathbb{E}\, \big\lVert w^* - (x - z) \big\rVert^2.
+# \begin{aligned}
+# &\mathbb{E}\, \big\lVert w_\theta(t, y_t) - (x - z) \big\rVert^2 \\
+# &\quad = \mathbb{E}\, \big\lVert w_\theta - w^* \big\rVert^2 + \mathbb{E}\, \big\lVert w^* - (x - z) \big\rVert^2.
+# \end{aligned}
 # $$
 #
 # To get the second form, add and subtract $w^*$ and expand the square. The cross term vanishes because
@@ -419,6 +463,8 @@ matching_seconds = time.process_time() - start
 field.requires_grad_(False)
 frames = torch.linspace(0, 1, 11)
 cloud = odeint(field, torch.randn(2000, 2), frames, method="rk4")
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.slider(
     lambda t: figures.transport(field, t, cloud[round(10 * t)], scaled),
     frames,
@@ -436,25 +482,25 @@ course.slider(
 #
 # Training never mentioned a density, but the field defines one. We wrote down $f$, so the
 # parametrization is `"forward"`, and an affine layer after the ODE takes us back to degrees. From here
-# on it is a flow like any other. How many solver steps does it need?
+# on it is a flow like any other. How many solver steps $K$ does it need?
 
 
 # %%
-def continuous_flow(field, steps):
-    stack = nflib.Stack(ODE(field, steps), nflib.Affine(2, shift=centre, scale=scale))
+def continuous_flow(field, solver_steps):
+    stack = nflib.Stack(ODE(field, solver_steps), nflib.Affine(2, centre, scale))
     flow = nflib.Flow(nflib.StandardNormal(2), stack, parametrization="forward")
     return flow.requires_grad_(False)
 
 
-scores = {K: continuous_flow(field, K).log_prob(held_out) for K in (1, 2, 4, 8, 32)}
-worst = {K: (score - scores[32]).abs().max() for K, score in scores.items()}
+log_p = {K: continuous_flow(field, K).log_prob(held_out) for K in (1, 2, 4, 8, 32)}
+worst = {K: (log_p[K] - log_p[32]).abs().max() for K in log_p}
 report = {
-    f"steps = {K}": {"held-out log p": score.mean(), "worst row's change": worst[K]}
-    for K, score in scores.items()
+    f"K = {K}": {"held-out log p": values.mean(), "worst row's change": worst[K]}
+    for K, values in log_p.items()
 }
 course.table(report, digits=4)
 
-continuous = continuous_flow(field, 8)
+continuous = continuous_flow(field, solver_steps=8)
 box = (-140, -52, 15, 60)  # the country, with a wide margin
 mass = course.grid_integral(lambda x: continuous.log_prob(x).exp(), box, n=90)
 print(f"with 8 steps the density integrates to {mass:.4f}")
@@ -464,75 +510,39 @@ assert worst[8] < 0.03 and abs(mass - 1) < 0.005
 # The changes are measured from 32 steps, and eight are enough. Do not pick the number by the best
 # score. With too few steps the result is not a normalized density, and may err in either direction.
 #
-# The trained layer should also face `check_transform`. Its default tolerance, $10^{-6}$, suits layers whose
-# formulas are exact. But our solver approximates the map, its inverse and the integral of the trace, each with
-# its own error. The random field passed because it was gentle and had 24 steps; the trained one bends harder and
-# has 8. So we allow 0.01, about the standard error of the contest that follows. A true mistake must
-# still fail at that tolerance, so we try one.
-
-
-# %%
-class WrongSign(ODE):
-    def solve(self, y, start, end):
-        y, log_det = super().solve(y, start, end)
-        return y, -log_det
-
-
-verdicts = []
-for kind, tolerance in [(ODE, 1e-6), (ODE, 0.01), (WrongSign, 0.01)]:
-    try:
-        nflib.check_transform(kind(field, steps=8), dim=2, tolerance=tolerance)
-        verdicts.append("passes")
-    except AssertionError as fault:
-        verdicts.append(str(fault))
-    print(textwrap.fill(f"{kind.__name__}, tolerance {tolerance}: {verdicts[-1]}", 80))
-assert verdicts[0] != "passes" and verdicts[1] == "passes"
-assert "wrong sign" in verdicts[2]
-
-# %% [markdown]
-# Compare the two gaps. If you are unsure which kind you have, add steps: a solver's error shrinks, and a
-# mistake stays.
-#
 # Now the contest with chapter 8's spline flow, with the settings it had there, on the same rows. We
 # chose the field's width to give about the same number of weights.
 #
 # > **Predict.** Which flow scores better? Which trains sooner, and which samples sooner?
 
-
 # %%
-def seconds(function, *arguments, **options):
-    start = time.process_time()
-    function(*arguments, **options)
-    return time.process_time() - start
-
-
 spline = nflib.nsf(2, layers=4, hidden=(32, 32), coupling=True)
+start = time.process_time()
 settings = {"steps": 400, "learning_rate": 1e-2, "smooth": False, "progress": False}
-spline_seconds = seconds(nflib.fit_density, spline, rows, **settings)
-training = {"continuous": matching_seconds, "spline": spline_seconds}
-flows = {"continuous": continuous, "spline": spline.requires_grad_(False)}
+nflib.fit_density(spline, rows, **settings)
+spline_seconds = time.process_time() - start
 
-results = {}
-for name, flow in flows.items():
-    results[name] = {
-        "weights": sum(p.numel() for p in flow.parameters()),
-        "held-out log p": flow.log_prob(held_out).mean(),
-        "training (CPU s)": training[name],
-        "10,000 samples (CPU s)": seconds(flow.sample, 10_000),
-    }
-course.table(results)
-
-z, times = torch.randn(10_000, 2), torch.linspace(0, 1, 9)
-bare = seconds(odeint, field, z, times, method="rk4")
-print(f"10,000 continuous samples without their traces: {bare:.3f} CPU s")
-
-# %%
 gaussian = distributions.MultivariateNormal(centre, rows.T.cov()).log_prob(held_out)
-lead = spline.log_prob(held_out) - scores[8]
-print(f"a Gaussian scores {gaussian.mean():.3f}")
+lead = spline.log_prob(held_out) - log_p[8]
 error = lead.std() / len(lead) ** 0.5
+print(f"a Gaussian scores {gaussian.mean():.3f}")
 print(f"the spline leads by {lead.mean():.3f}, with standard error {error:.3f}")
-assert scores[8].mean() > gaussian.mean() + 0.3 and 0 < lead.mean() < 0.1
+assert log_p[8].mean() > gaussian.mean() + 0.3 and 0 < lead.mean() < 0.1
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
+flows = {"continuous": continuous, "spline": spline.requires_grad_(False)}
+training, results = {"continuous": matching_seconds, "spline": spline_seconds}, {}
+for name, flow in flows.items():
+    start = time.process_time()
+    flow.sample(10_000)
+    sampling = time.process_time() - start
+    results[name] = {
+        "weights": f"{sum(p.numel() for p in flow.parameters()):,}",
+        "held-out log p": f"{flow.log_prob(held_out).mean():.3f}",
+        "training (CPU s)": f"{training[name]:.1f}",
+        "10,000 samples (CPU s)": f"{sampling:.3f}",
+    }
+course.table(pd.DataFrame(results))
 course.show(
     figures.densities(flows, held_out),
     "Two fitted densities under the held-out airports. Both follow the country. The "
@@ -544,56 +554,11 @@ course.show(
 # than a tenth of a nat. Look at the coasts, which it blurs. The standard error covers only the choice of
 # rows: we fitted each flow once, on a small budget.
 #
-# The costs differ more. A step of flow matching is cheap, but its target is noisy, and we took ten
-# times as many. A sample takes 32 passes through the network, where the spline flow takes four through
-# smaller ones. `Flow.sample` also pays for traces that it then discards, since a layer always returns its
-# log-det; to sample only, call the solver on the field. On this table the spline wins on every count. Flow matching
+# The costs differ more. A gradient step of flow matching is cheap, but its target is noisy, and we took ten
+# times as many. A sample takes 32 passes through the network, and our layer adds a trace to each; the spline flow
+# takes four passes through smaller ones. Here the spline wins on every count. Flow matching
 # earns its place in high dimensions, where it can train whatever network suits the data.
 #
-# ### Can a NaN hang the solver?
-#
-# An **adaptive** solver, such as `odeint`'s default, shortens its steps until its estimated error is
-# small. A NaN is never small, and a violent field needs ever shorter steps, so such a loop needs a limit.
-# Our layer fixes its steps in advance. Let us count its evaluations of the field when things go wrong.
-
-# %%
-points = torch.randn(5, 2)
-spoiled = points.index_fill(0, torch.tensor(0), torch.nan)
-broken = copy.deepcopy(field)
-broken.network[0].weight[0, 0] = torch.nan
-cases = {
-    "healthy": (field, points),
-    "NaN row": (field, spoiled),
-    "NaN weight": (broken, points),
-}
-
-counts = {}
-for name, (network, y) in cases.items():
-    calls = []
-    with network.register_forward_hook(lambda *_, calls=calls: calls.append(1)):
-        _, log_det = ODE(network, steps=8)(y)
-    counts[name] = {"evaluations": len(calls), "NaN results": log_det.isnan().sum()}
-course.table(counts)
-assert [row["evaluations"] for row in counts.values()] == [32, 32, 32]
-assert [row["NaN results"] for row in counts.values()] == [0, 1, 5]
-
-# %% [markdown]
-# The work is always the same, and a bad row spoils only itself. The adaptive solver gives up on a NaN, but
-# for the whole batch, because all rows share one step length. Against a violent field it needs
-# `max_num_steps`, whose default is about two thousand million.
-
-# %%
-troubles = {"NaN row": (field, spoiled), "violent": (lambda t, y: -1e9 * y, points)}
-stopped = {}
-for name, (network, y) in troubles.items():
-    try:
-        odeint(network, y, torch.tensor([0.0, 1.0]), options={"max_num_steps": 100})
-    except AssertionError as reason:
-        stopped[name] = str(reason)
-        print(f"{name}: {reason}")
-assert "NaN row" in stopped and "max_num_steps" in stopped["violent"]
-
-# %% [markdown]
 # ## How diffusion models relate
 #
 # Read $y_t = t \, x + (1 - t) \, z$ from time 1 down to 0, and it is a data point fading into Gaussian
@@ -605,21 +570,23 @@ assert "NaN row" in stopped and "max_num_steps" in stopped["violent"]
 # so $w^* = (y - \hat z) / t$.
 #
 # It also gives the **score** $s = \nabla \log p_t(y)$, where $p_t$ is the crowd's density at time $t$. (The
-# word has nothing to do with a held-out score.) Given $x$, the traveller's density $p_t(y \mid x)$ is $\mathcal{N}(t x, (1 - t)^2 I)$, whose logarithm has gradient
-# $-(y - tx) / (1 - t)^2 = -z / (1 - t)$. Differentiate $p_t(y) = \mathbb{E}_x[p_t(y \mid x)]$ and divide
-# by $p_t(y)$: by Bayes' rule, the result is the average of those gradients given $y_t = y$. Hence
+# word has nothing to do with a held-out score.) Given $x$, the traveller's density $p_t(y \mid x)$ is
+# $\mathcal{N}(t x, (1 - t)^2 I)$, whose logarithm has gradient $-(y - tx) / (1 - t)^2 = -z / (1 - t)$. Differentiate
+# $p_t(y) = \mathbb{E}_x[p_t(y \mid x)]$, use $\nabla p = p \, \nabla \log p$, and divide by $p_t(y)$:
+#
+# $$
+# s = \mathbb{E}_x\Big[\frac{p_t(y \mid x)}{p_t(y)} \, \nabla \log p_t(y \mid x)\Big].
+# $$
+#
+# By Bayes' rule, the ratio turns an average over all $x$ into an average given $y_t = y$. Hence
 #
 # $$
 # s = -\frac{\hat z}{1 - t}, \qquad t \, w^* - y = (1 - t) \, s.
 # $$
 #
 # Noise, score and velocity each determine the others, for $0 < t < 1$. So a diffusion model contains a
-# continuous flow, called its **probability-flow ODE**, and our layer could compute its likelihood.
-#
-# Diffusion models often sample with fresh noise at every step. Over a short time $h$, and for any $c \ge 0$,
-# noise of variance $2ch$ spreads the crowd just as a velocity of $-c\,s$ would (we state this without proof).
-# So adding $+c\,s$ to the velocity cancels it. We try $c = 1 - t$. The total velocity, called the **drift**, is
-# then $w^* + (1 - t)\, s = (1 + t)\, w^* - y$. First we check the formula for the score, and then we sample.
+# continuous flow, called its **probability-flow ODE**, and our layer could compute its likelihood. We check
+# the last formula on the mixture, whose score autograd can find.
 
 # %%
 for t in (0.2, 0.5, 0.9):
@@ -628,8 +595,15 @@ for t in (0.2, 0.5, 0.9):
     print(f"t = {t}: against autograd's score, largest difference {error:.0e}")
     assert error < 1e-10
 
+# %% [markdown]
+# Diffusion models often sample with fresh noise at every step. Over a short time $h$, and for any $c \ge 0$,
+# noise of variance $2ch$ spreads the crowd just as a velocity of $-c\,s$ would (we state this without proof).
+# So adding $+c\,s$ to the velocity cancels it. We try $c = 1 - t$. The total velocity, called the **drift**, is
+# then $w^* + (1 - t)\, s = (1 + t)\, w^* - y$.
+
 # %%
 K, walk = 400, [torch.randn(10_000, 1, dtype=torch.float64)]
+walk[0][:10] = 0  # the ten paths in the figure share one start
 for k in range(K):
     t, y = k / K, walk[-1]
     drift = (1 + t) * average_velocity(t, y) - y
@@ -639,19 +613,21 @@ share_below = (line > walk[-1].T).double().mean(1)
 gap = (share_below - components(1).cdf(line).mean(1)).abs().max()
 print(f"noisy samples against the mixture's CDF: largest difference {gap:.3f}")
 assert gap < 0.025
+
+# %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
     figures.diffusion(torch.stack(walk), crowd_log_prob),
-    "Jagged random paths from one bump to two. A histogram of where they end matches "
-    "the density of the mixture.",
+    "Ten jagged paths leave one point and part for the two bumps. A histogram of where "
+    "all the paths end matches the density of the mixture.",
 )
 
 # %% [markdown]
-# These paths are jagged and cross, and a start no longer decides an end. This sampler is not a flow,
+# The ten paths shown leave the same point, but a start no longer decides an end. This sampler is not a flow,
 # but it arrives at the same density.
 #
 # ## Summary
 #
-# - A stack of ever smaller steps becomes the ODE $dz_t/dt = w(t, z_t)$. Solving it backwards inverts it.
+# - A stack of ever smaller steps becomes the ODE $dz/dt = w(t, z(t))$. Solving it backwards inverts it.
 # - Its log-det is $\int_0^1 \operatorname{tr} J_w \, dt$, exact up to the solver's error. Hutchinson's
 #   $\varepsilon^\top J_w \varepsilon$ estimates the trace without bias, in one backward pass.
 # - Flow matching regresses $w$ on the velocities of straight lines from noise to data. Training needs no
@@ -720,9 +696,10 @@ course.check("13.2", velocity_and_estimate)
 # <details><summary>Solution</summary>
 #
 # One backward pass gives $\varepsilon^\top J_w$ for every row. Multiply by $\varepsilon$ again, and sum over
-# the coordinates.
+# the coordinates. In the layer, keep each row's probe for its whole path, so that the solver sees a smooth
+# function. The integral is then an unbiased estimate of the log-det.
 #
-# The density is biased upwards. The exponential is convex, so by Jensen's inequality an estimate $\ell$ has
+# But the density is biased upwards. The exponential is convex, so by Jensen's inequality an estimate $\ell$ has
 # $\mathbb{E}[e^\ell] \ge e^{\mathbb{E}[\ell]}$, with equality only if there is no noise. A mean log-likelihood
 # is safe; importance weights are not.
 #
@@ -756,7 +733,10 @@ course.check("13.3", answer)
 # Collect the terms that share a random factor:
 #
 # $$
-# \varepsilon^\top A \varepsilon = \sum_i A_{ii} \, \varepsilon_i^2 + \sum_{i < j} (A_{ij} + A_{ji}) \, \varepsilon_i \varepsilon_j.
+# \begin{aligned}
+# \varepsilon^\top A \varepsilon = {}& \sum_i A_{ii} \, \varepsilon_i^2 \\
+# &+ \sum_{i < j} (A_{ij} + A_{ji}) \, \varepsilon_i \varepsilon_j.
+# \end{aligned}
 # $$
 #
 # Any two of these terms are uncorrelated: either they are independent, or their product holds an odd power
@@ -826,8 +806,9 @@ course.verify("13.4", position_and_target_solution)
 # $w = \pi \, (-y_2, y_1)$ makes half a turn, which is $f(z) = -z$. A mirror image is impossible in any
 # dimension, because $\det J$ starts at 1, changes continuously, and is never zero.
 #
-# No density is lost. If a decreasing $f$ gives the density, so does the increasing map $z \mapsto f(-z)$,
-# since the base is symmetric.
+# This obstacle loses no density. If a decreasing $f$ gives the density, so does the increasing map $z \mapsto f(-z)$,
+# since the base is symmetric. A bounded Jacobian is a real limit, though. If $\lvert J_w \rvert \le L$, the trace
+# formula gives $f' \le e^L$, and by [chapter 11](11_clinic.py) the tails stay light.
 #
 # </details>
 
@@ -853,7 +834,7 @@ course.check("13.6", answer)
 #    $w^* = (C / V) \, y$. At $t = 1/2$ we have $V = 2.5$ and $C = 4$, which gives $1.6$.
 # 2. The smallest loss is the variance of $x - z$ that the regression leaves unexplained:
 #    $(9 + 1) - C^2 / V = 3.6$.
-# 3. Notice that $C = V' / 2$. The ODE is $dz_t/dt = z_t \, V' / (2V)$, with solution $z_t = \sqrt{V} \, z$, so
+# 3. Notice that $C = V' / 2$. The ODE is $dz(t)/dt = z(t) \, V' / (2V)$, with solution $z(t) = \sqrt{V} \, z$, so
 #    $f(z) = 3z$. The trace is $V' / (2V)$, and its integral is $\tfrac12 (\log 9 - \log 1) = \log 3$, which is
 #    indeed $\log f'$.
 # 4. At $t = 0$ the field is $w^* = -y$, so one step takes *every* point to 0, the data's mean. The travellers'

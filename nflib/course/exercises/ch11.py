@@ -64,26 +64,27 @@ def sign_of_the_log_det(answer: Build) -> None:
 
 
 @exercise("11.2")
-def planar_constraint(answer: Callable[[Tensor, Tensor], Any]) -> None:
-    a = torch.tensor([-6.0, -8.0, 1.0])
-    for w in (torch.tensor([0.3, 0.4, -0.2]), torch.tensor([1.0, -2.0, 0.5])):
-        wanted = softplus(w @ a) - 1
-        gap = wanted - w @ a
-        # The shortest step that changes the product with w by `gap` lies along w.
-        step = torch.linalg.pinv(w[None])[:, 0]
-        mistakes = {
-            "This is still the unmended correction. Multiply your result by w: what is left of "
-            "the norm?": a + gap * w / w.norm(),
-            "You squared each entry of w. The divisor is one number, their sum.": a + gap / w,
-            "You squared the whole unit vector. Only the divisor is squared.": a
-            + gap * (w / w.norm()) ** 2,
-            "You squared twice: w @ w is already the squared norm.": a + gap * w / (w @ w) ** 2,
-            "That makes a unit vector of w throughout, but the layer still uses the original w.": a
-            + (softplus(w @ a / w.norm()) - 1 - w @ a / w.norm()) * w / w.norm(),
-            "With no correction at all, nothing stops the layer from folding.": a,
-        }
-        hint = "Look for a + λw, and solve for the λ that makes its product with w equal to m."
-        compare(answer(w.clone(), a.clone()), a + gap * step, mistakes, hint=hint)
+def radial_constraint(answer: Callable[[Tensor, Tensor], Any]) -> None:
+    free = torch.linspace(-6, 6, 13, dtype=torch.float64)
+    results = [[pair(answer(a.clone(), b.clone()), "alpha, beta") for b in free] for a in free]
+    alpha, beta = as_numbers(results).unbind(-1)  # a runs down the rows, and b across
+    if not (alpha > 0).all():
+        raise Mistake("alpha must be positive, or alpha + |z| can be zero. Return alpha first.")
+    if close(alpha, free.exp()[:, None].expand_as(alpha)) and close(beta[0], softplus(free) - 1):
+        raise Mistake("This is still the unmended constraint. What is the slope at z = 0?")
+    if not (beta >= -alpha).all():
+        raise Mistake("The map can still fold: its slope at the centre, 1 + beta / alpha, is < 0.")
+    if (beta == -alpha).any() or (beta.diff(dim=1) == 0).any():
+        raise Mistake(
+            "A clamp stops the fold, but b gets no gradient while it acts, and at beta = -alpha "
+            "the slope is zero. Make alpha + beta a smooth, positive function of b."
+        )
+    if alpha.min() > 0.1:
+        raise Mistake("Nothing folds, but only because small values of alpha are out of reach.")
+    if not (beta < 0).any():
+        raise Mistake("Nothing folds, but beta is never negative, so the layer cannot gather mass.")
+    if not (beta > 0).any():
+        raise Mistake("Nothing folds, but beta is never positive, so the layer cannot spread mass.")
 
 
 @exercise("11.3")

@@ -8,9 +8,7 @@ from torch import Tensor
 
 from ...flow import Flow
 from ..plots import panels, scatter
-from ..style import DATA, MODEL, OTHER, TRUTH, WRONG, X, Z
-
-LogDensity = Callable[[Tensor], Tensor]
+from ..style import DATA, OTHER, TRUTH, WRONG, X, Z
 
 
 def falling_loss(losses: Tensor, entropy: float) -> Figure:
@@ -28,27 +26,32 @@ def draws_against_claim(push: Callable[[Tensor], tuple[Tensor, Tensor]]) -> Figu
     z = torch.linspace(-6, 6, 2001)[:, None]
     x, log_density = push(z)
     left.plot(z, x, color=OTHER)
-    left.set(xlim=(-4, 4), ylim=(-2, 2), xlabel="$z$", ylabel="$x = f(z)$", title="the map")
+    left.set(xlim=(-3, 3), ylim=(-2, 2), xlabel="$z$", ylabel="$x = f(z)$", title="the map")
     # Evenly spaced quantiles stand in for draws, so that the bars hold still between frames.
     quantiles = torch.special.ndtri((torch.arange(50_000) + 0.5) / 50_000)[:, None]
     heights, edges = push(quantiles)[0].flatten().histogram(160, range=(-1, 1))
     right.stairs(
-        heights / (len(quantiles) * edges.diff()), edges, fill=True, color=X, label="draws"
+        heights / (len(quantiles) * edges.diff()),
+        edges,
+        fill=True,
+        color=X,
+        alpha=0.35,
+        label="draws",
     )
-    right.plot(x, log_density.exp(), color=TRUTH, linewidth=1.2, label="claimed")
+    right.plot(x, log_density.exp(), color=WRONG, linewidth=1.8, label="claimed")
     right.set(xlim=(-1, 1), ylim=(0, 4), xlabel="$x$", ylabel="density", title="the density")
-    right.legend(loc="upper right")
+    right.legend(loc="upper right", handlelength=1, borderaxespad=0)
     return figure
 
 
 def bills(rows: Tensor, flows: Mapping[int, Flow]) -> Figure:
-    """The first two columns of the rows, and of each flow's draws."""
+    """The first two columns of the rows, and of the draws of a sound flow and a broken one."""
     figure, axes = panels(3, height=2.8, sharey=True)
-    box, labels = (-4.0, 4.0, -4.0, 4.0), ("bill length", "bill depth")
+    box, labels = (-3.0, 3.0, -3.0, 3.0), ("bill length", "bill depth")
     scatter(axes[0], rows[:, :2], box, title="data (standardised)", labels=labels, size=6)
-    for ax, (dim, flow) in zip(axes[1:], flows.items(), strict=True):
+    for ax, (dim, flow), colour in zip(axes[1:], flows.items(), (X, WRONG), strict=True):
         title = f"draws, $d = {dim}$"
-        scatter(ax, flow.sample(600)[:, :2], box, title=title, labels=labels, colour=X, size=6)
+        scatter(ax, flow.sample(600)[:, :2], box, title=title, labels=labels, colour=colour, size=6)
         ax.set_ylabel("")
     return figure
 
@@ -66,27 +69,14 @@ def posterior_lines(t: Tensor, y: Tensor, draws: Tensor) -> Figure:
 def bridge(z: Tensor, x: Tensor, in_gap: Tensor) -> Figure:
     """Draws on both sides of the flow, with those that land in the gap picked out."""
     figure, (left, right) = panels(2, height=3.1, width_ratios=(1, 1.5), layout="compressed")
-    for ax, points, box, letter, colour, title in (
-        (left, z, (-3.5, 3.5, -3.5, 3.5), "z", Z, "base"),
-        (right, x, (-4.8, 4.8, -3.2, 3.2), "x", X, "data space"),
+    for ax, points, box, letter, colour, alpha, title in (
+        (left, z, (-3.5, 3.5, -3.5, 3.5), "z", Z, 0.03, "base"),
+        (right, x, (-4.8, 4.8, -3.2, 3.2), "x", X, 0.6, "data space"),
     ):
-        scatter(ax, points[~in_gap], box, labels=letter, colour=colour, size=1.5, alpha=0.4)
-        scatter(ax, points[in_gap], box, labels=letter, colour=TRUTH, size=7, title=title)
+        scatter(ax, points[~in_gap], box, labels=letter, colour=colour, size=2, alpha=alpha)
+        scatter(ax, points[in_gap], box, labels=letter, colour=WRONG, size=6, title=title)
     for edge in (-1, 1):
         right.axvline(edge, color=DATA, linestyle=":", linewidth=1)
-    return figure
-
-
-@torch.no_grad()
-def tails(truth: LogDensity, flows: Mapping[str, Flow], largest: float) -> Figure:
-    figure, ax = panels(height=3.1)
-    x = torch.logspace(-1, 2, 300)[:, None]
-    ax.axvspan(0.1, largest, color=DATA, alpha=0.1, linewidth=0, label="range of the data")
-    for (name, flow), colour in zip(flows.items(), (MODEL, OTHER), strict=True):
-        ax.plot(x, flow.log_prob(x), color=colour, label=name)
-    ax.plot(x, truth(x), color=TRUTH, linestyle="--", linewidth=1.2, label="truth")
-    ax.set(xscale="log", xlim=(0.1, 100), ylim=(-30, 1), xlabel="$x$", ylabel="log-density")
-    ax.legend(loc="lower left")
     return figure
 
 
@@ -98,9 +88,9 @@ def no_floor(
 ) -> Figure:
     """Data near a curve and on it, and the held-out loss of each against the training budget."""
     figure, (left, right) = panels(2, height=3.0)
-    for (noise, points), colour in zip(rows.items(), (OTHER, WRONG), strict=True):
-        box = (-3.0, 3.0, -1.6, 1.6)
-        scatter(left, points[:1000], box, labels=("$x_1$", "$x_2$"), colour=colour, title="data")
+    box, labels = (-3.0, 3.0, -1.6, 1.6), ("$x_1$", "$x_2$")
+    for (noise, points), colour, alpha in zip(rows.items(), (DATA, WRONG), (0.3, 1), strict=True):
+        scatter(left, points[:1000], box, labels=labels, colour=colour, alpha=alpha, title="data")
         right.plot(budgets, losses[noise], "o-", color=colour, label=rf"$\sigma = {noise:g}$")
     right.axhline(entropy, color=TRUTH, linestyle="--", linewidth=1.2, label="entropy, with noise")
     right.set(xscale="log", xlabel="training steps", ylabel="held-out loss (nats)", title="fits")

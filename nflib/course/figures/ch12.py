@@ -6,6 +6,7 @@ import torch
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -62,7 +63,7 @@ def spikes(
     x = torch.linspace(-1, LEVELS + 1, 1200)
     left.stairs(shares, range(LEVELS + 1), fill=True, color=DATA, alpha=0.35, label="shares $w_j$")
     left.plot(x, model.log_prob(x).exp(), color=MODEL, linewidth=1.4, label="$p_X(x)$")
-    left.set(xlabel="$x$", ylabel="density", ylim=(0, 0.7), xticks=range(0, LEVELS, 4))
+    left.set(xlabel="$x$", ylabel="density", ylim=(0, 1.15), xticks=range(0, LEVELS, 4))
     left.legend(loc="upper center")
 
     for (name, score), colour in zip(curves[sigma].items(), (WRONG, OTHER, MODEL), strict=True):
@@ -91,7 +92,7 @@ def masked(image: Tensor, masks: Mapping[str, Tensor]) -> Figure:
 def ladder(costs: Mapping[str, float]) -> Figure:
     """Bits per dimension, with the flows picked out."""
     figure, ax = panels(height=2.7)
-    colours = [MODEL if name.startswith("flow") else DATA for name in costs]
+    colours = [MODEL if name.startswith("flow") else OTHER for name in costs]
     bars = ax.barh(list(costs), list(costs.values()), color=colours, height=0.65)
     ax.bar_label(bars, fmt="%.2f", padding=3)
     ax.set(xlabel="test bits per dimension (lower is better)", xlim=(0, 4.6))
@@ -101,20 +102,22 @@ def ladder(costs: Mapping[str, float]) -> Figure:
 
 def galleries(draws: Mapping[str, Tensor]) -> Figure:
     """The first images of each of four sources."""
-    figure, axes = panels(2, 2, height=2.3, layout="compressed")
+    figure, axes = panels(2, 2, height=2.75, layout="compressed")
     for ax, (title, images) in zip(axes.flat, draws.items(), strict=True):
-        draw_sheet(ax, images, 5, 10, title)
+        draw_sheet(ax, images, 4, 6, title)
     return figure
 
 
 def interpolations(paths: Mapping[str, Tensor]) -> Figure:
-    """Paths (steps, pairs, 64), with a row for each pair."""
-    figure, axes = panels(len(paths), height=2.6, layout="compressed")
+    """Paths (steps, pairs, 64), with a row for each pair and the middle step outlined."""
+    figure, axes = panels(1, len(paths), height=2.8, layout="compressed")
     for ax, (title, path) in zip(axes, paths.items(), strict=True):
         steps, pairs, _ = path.shape
         draw_sheet(ax, path.transpose(0, 1).flatten(0, 1), pairs, steps, title)
         ax.set_xticks([TILE * (0.5 + t * (steps - 1)) for t in (0, 0.5, 1)], ["0", "0.5", "1"])
         ax.set_xlabel("$t$")
+        middle = Rectangle((TILE * (steps // 2), 0), TILE, TILE * pairs, clip_on=False)
+        ax.add_patch(middle).set(fill=False, edgecolor=MODEL, linewidth=2.5)
     return figure
 
 

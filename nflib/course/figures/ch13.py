@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from torch import Tensor
 
@@ -22,7 +23,7 @@ def warp(f: Callable[[Tensor], Tensor]) -> Figure:
     box = (-4.2, 4.2, -3.0, 3.0)
     warped_grid(left, lambda z: z, reach=2.5, lines=17, colour=Z)
     warped_grid(right, f, reach=2.5, lines=17)
-    # The axes are places y, since in this chapter z_1 means the point at step or time 1.
+    # The axes are places y, since in this chapter z_1 means the point after layer 1.
     frame(left, box, "before", "y")
     frame(right, box, "after $K$ layers", "y")
     return figure
@@ -30,15 +31,19 @@ def warp(f: Callable[[Tensor], Tensor]) -> Figure:
 
 def hutchinson(estimates: Tensor, trace: Tensor) -> Figure:
     """The estimates of all probes, and running means of probes drawn from them."""
-    figure, (left, right) = panels(2, sharey=True, width_ratios=(1, 2))
+    figure, (left, right) = panels(2, width_ratios=(1, 2))
     left.hist(estimates, bins=40, density=True, orientation="horizontal", color=OTHER, alpha=0.6)
     left.set(title="single probes", xlabel="density", ylabel="estimate of the trace")
     counts = torch.arange(1, 1001)[:, None]
     draws = estimates[torch.randint(len(estimates), (len(counts), 8))]
     right.plot(counts, draws.cumsum(0) / counts, color=OTHER, linewidth=0.9)
+    centre, reach = trace.item(), 2 * estimates.std() / counts.flatten().sqrt()
+    band = {"color": DATA, "alpha": 0.2, "linewidth": 0, "label": "± 2 standard errors"}
+    right.fill_between(counts.flatten(), centre - reach, centre + reach, **band)
     right.set(title="eight running means", xlabel="number of probes", xscale="log")
+    right.set(xlim=(1, len(counts)), ylim=(centre - reach[9], centre + reach[9]))
     for ax in (left, right):
-        ax.axhline(trace.item(), color=TRUTH, ls="--", linewidth=1.2, label="exact trace")
+        ax.axhline(centre, color=TRUTH, ls="--", linewidth=1.2, label="exact trace")
     right.legend(loc="upper right")
     return figure
 
@@ -66,8 +71,12 @@ def transport(field: OfTimeAndPlace, t: float, cloud: Tensor, data: Tensor) -> F
     figure, (left, right) = panels(2, height=3.9, layout="compressed")
     box = (-3.0, 3.0, -3.0, 3.0)
     places = grid_points(box, 13).flatten(0, 1)
-    scatter(left, cloud, box, title="the wind, and points from the base", labels="y", colour=X)
-    left.quiver(*places.T, *field(t, places).T, color=OTHER, angles="xy", scale_units="xy", scale=6)
+    colour = [[(1 - t) * a + t * b for a, b in zip(to_rgb(Z), to_rgb(X), strict=True)]]
+    scatter(
+        left, cloud, box, title="the wind, and the points it carries", labels="y", colour=colour
+    )
+    arrows = {"color": OTHER, "alpha": 0.5, "zorder": 0}
+    left.quiver(*places.T, *field(t, places).T, angles="xy", scale_units="xy", scale=6, **arrows)
     scatter(right, data, box, title="the airports, scaled", colour=DATA)
     return figure
 
@@ -84,11 +93,11 @@ def densities(flows: Mapping[str, Flow], rows: Tensor) -> Figure:
 
 
 def diffusion(walk: Tensor, log_prob: OfTimeAndPlace) -> Figure:
-    """A few noisy paths out of (time, path, 1), and where all of them end."""
+    """The first ten noisy paths out of (time, path, 1), and where all of them end."""
     figure, (left, right) = panels(2, height=3.3, sharey=True, width_ratios=(5, 2))
     crowd(left, log_prob, "sampling with noise")
     times = torch.linspace(0, 1, len(walk))
-    left.plot(times, walk[:, :8, 0], color=TRUTH, linewidth=0.6, alpha=0.7)
+    left.plot(times, walk[:, :10, 0], color=TRUTH, linewidth=0.6, alpha=0.7)
     y = torch.linspace(-REACH, REACH, 200)[:, None]
     right.hist(walk[-1, :, 0], bins=60, density=True, orientation="horizontal", color=X)
     right.plot(log_prob(1, y).exp(), y, "--", color=TRUTH, linewidth=1.2, label="mixture")

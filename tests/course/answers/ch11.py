@@ -22,8 +22,8 @@ def rescale(forward_sign, inverse_sign, power=-1):
     return Layer
 
 
-def corrected(direction):
-    return lambda w, a: a + (softplus(w @ a) - 1 - w @ a) * direction(w)
+def radial(beta, alpha=torch.exp):
+    return lambda a, b: (alpha(a), beta(alpha(a), b))
 
 
 def alternate(points):
@@ -121,14 +121,18 @@ ANSWERS = {
         },
     },
     "11.2": {
-        "right": [corrected(lambda w: w / (w.square().sum() + 1e-8))],
+        "right": [
+            radial(lambda alpha, b: b.exp() - alpha, alpha=softplus),
+            radial(lambda alpha, b: alpha * math.expm1(b)),
+        ],
         "wrong": {
-            "unmended": corrected(lambda w: w / w.norm()),
-            "each entry": corrected(lambda w: w / w**2),
-            "whole unit vector": corrected(lambda w: (w / w.norm()) ** 2),
-            "twice": corrected(lambda w: w / (w @ w) ** 2),
-            "original w": lambda w, a: corrected(lambda w: w)(w / w.norm(), a),
-            "no correction": lambda w, a: a,
+            "unmended": radial(lambda alpha, b: softplus(b) - 1),
+            "must be positive": radial(lambda alpha, b: softplus(b) - alpha, alpha=lambda a: a),
+            "still fold": radial(lambda alpha, b: softplus(b - alpha) - 2 * alpha),
+            "clamp": radial(lambda alpha, b: max(softplus(b) - 1, 1e-6 - alpha)),
+            "out of reach": radial(lambda alpha, b: softplus(b) - 1, alpha=lambda a: 1 + a.exp()),
+            "never negative": radial(lambda alpha, b: softplus(b)),
+            "never positive": radial(lambda alpha, b: -alpha * b.sigmoid()),
         },
     },
     "11.3": {
