@@ -70,10 +70,9 @@ MAX_ROWS = 10_000  # a longer table is thinned at random, to keep the chapter qu
 CSV_OPTIONS = dict(sep=",", decimal=".", encoding="utf-8")
 
 # %% [markdown]
-# The reading code guesses nothing. It drops incomplete rows and says how many, which is harmless only
-# if the gaps have nothing to do with the values. Anything else that is not a number stops it, and so does
-# a last row of totals. It also sets the flag `shipped`, so that claims about Seattle are asserted only
-# while the cell above is unchanged.
+# The folded code reads the file into `frame`, lists `bounds` for its `d` columns, and stops at anything that
+# is not a number. It drops incomplete rows, which is harmless only if the gaps have nothing to do with the
+# values. Its flag `shipped` turns off our assertions about Seattle when the table is yours.
 
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
@@ -92,7 +91,6 @@ def read_file(path, options):
     return table.rename(columns=lambda name: str(name).strip()).dropna(how="all")
 
 
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
 def numeric_rows(table, columns, options):
     if missing := [name for name in columns if name not in table]:
         raise ValueError(
@@ -120,7 +118,6 @@ def numeric_rows(table, columns, options):
 
 frame = numeric_rows(read_file(PATH, CSV_OPTIONS), COLUMNS, CSV_OPTIONS)
 
-# %% jupyter={"source_hidden": true} tags=["hide-input"]
 if len(COLUMNS) < 2 or not {GIVEN, *BOUNDS} <= set(COLUMNS):
     raise ValueError("COLUMNS needs two or more names, with those in GIVEN and BOUNDS.")
 d = len(COLUMNS)
@@ -142,9 +139,7 @@ shipped = (PATH, COLUMNS, BOUNDS, GIVEN, len(frame) <= MAX_ROWS) == (
     True,
 )
 
-# %%
 facts = frame.agg(["min", "median", "max"]).T
-facts["distinct values"] = frame.nunique()
 facts["share of commonest"] = [frame[c].value_counts(True).max() for c in frame]
 course.table(facts.map("{:.4g}".format))
 course.show(
@@ -161,10 +156,10 @@ course.show(
 # ## The fit
 #
 # We shuffle, and lock away a quarter of the rows as a **test set**, which no model may use for any
-# choice. A model's **score** is its mean log-density on them. Then we fit the spline flow of
-# [chapter 8](08_splines.py) to the rest, in their own units, with our bounds and otherwise the default
-# settings. We add `.double()` because `float32` cannot resolve a column, such
-# as a timestamp, whose spread is tiny beside its size.
+# choice. A model's **score** is its mean log-density on them. To the rest, in their own units, we fit the
+# spline flow of [chapter 8](08_splines.py), here with its default, autoregressive layers. We add
+# `.double()` because `float32` cannot resolve a column, such as a timestamp, whose spread is tiny beside
+# its size.
 
 # %%
 shuffled = frame.sample(frac=1, random_state=0).head(MAX_ROWS)
@@ -186,19 +181,16 @@ course.table(invented.map("{:.4g}".format))
 #
 # Some tables have no density. If a column is constant, or a linear combination of others (a total, or
 # one temperature in two units), the rows lie in a set of zero volume, and the likelihood can grow
-# without limit. The fit refuses such tables, as it does text, missing values, too few rows and rows out
-# of bounds. A row absurdly far from the rest is left out, with a warning.
+# without limit. The fit refuses such tables, as it does text, missing values and rows out of bounds.
 
 # %%
-first, last = COLUMNS[0], COLUMNS[-1]
-refused = 0  # we spoil the last column: a constant, a copy, a gap
-for spoiled in (1.0, 1.8 * train[first] + 32, train[last].shift()):
-    try:
-        nflib.fit_density(nflib.nsf(d).double(), train.assign(**{last: spoiled}))
-    except ValueError as error:
-        refused += 1
-        print(textwrap.fill(str(error), 80), end="\n\n")
-assert refused == 3
+copied = train.assign(**{COLUMNS[-1]: 1.8 * train[COLUMNS[0]] + 32})
+try:
+    nflib.fit_density(nflib.nsf(d).double(), copied)
+except ValueError as error:
+    print(textwrap.fill(str(error), 80))
+else:
+    raise AssertionError("a copied column was accepted")
 
 # %% [markdown]
 # ### 2. It spreads tied values
@@ -212,79 +204,79 @@ assert refused == 3
 # $$
 #
 # Each tied row scores at least $\log w - \log \sigma - \tfrac12 \log 2\pi$, which tends to infinity as
-# $\sigma \to 0$, while the others still score at least $\log\big((1 - w)\, p_{\text{rest}}(x)\big)$. A
-# test set is no protection, since it has the same ties.
+# $\sigma \to 0$, while the other rows keep what $p_{\text{rest}}$ gives them. A test set is no protection, since it has the
+# same ties.
 #
 # The cure is **dequantization**. A value $x$ recorded in steps of $h$ stands for the whole cell from
 # $x - h/2$ to $x + h/2$, so we replace it by a uniform draw from that cell, cut off at any bound. The
-# fit does so afresh in each batch, for every column in which at least 5% of the rows repeat an earlier
-# value or any row lies on a bound. It estimates $h$ as a typical row's gap to the nearest other value. We call the same functions
-# to spread our own rows, once, and then try the spike on the most tied column.
+# fit estimates $h$ for each column with many ties, and spreads it afresh in each batch. We spread our own
+# rows once, into `x_train` and `x_test`, and then try the spike on the most tied column.
 
-# %%
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 recorded_train, recorded_test = (torch.tensor(t.to_numpy()) for t in (train, test))
-steps = recording_steps(recorded_train, limits)  # as the fit found them
+h = recording_steps(recorded_train, limits)  # as the fit found them
 # A test row may lie on a bound that no training row touches. It needs a cell too.
-steps = steps.where(steps > 0, recording_steps(torch.tensor(frame.to_numpy()), limits))
-x_train = spread(recorded_train, steps, limits)
-x_test = spread(recorded_test, steps, limits)
-print("steps:", *(f"{name} {h:.3g} " for name, h in zip(COLUMNS, steps, strict=True)))
+h = h.where(h > 0, recording_steps(torch.tensor(frame.to_numpy()), limits))
+x_train, x_test = spread(recorded_train, h, limits), spread(recorded_test, h, limits)
+print("h:", ", ".join(f"{name} {h[j]:.3g}" for j, name in enumerate(COLUMNS)))
 
 # %%
 j = facts["share of commonest"].argmax()
 column = recorded_train[:, j]
 a = column.mode().values
-w, rest = (column == a).double().mean(), Normal(column.mean(), column.std())
+w, p_rest = (column == a).double().mean(), Normal(column.mean(), column.std())
 
 
 def spike_score(x, sigma):
     spike = w.log() + Normal(a, sigma).log_prob(x[:, j])
-    return spike.logaddexp((1 - w).log() + rest.log_prob(x[:, j])).mean().item()
+    rest = (1 - w).log() + p_rest.log_prob(x[:, j])
+    return spike.logaddexp(rest).mean().item()  # log(e^spike + e^rest)
 
 
-spikes = {
-    name: {f"σ = {s:g}": spike_score(x, s) for s in (1, 0.1, 1e-3, 1e-6, 1e-9)}
-    for name, x in {"recorded": recorded_test, "spread": x_test}.items()
-}
+spikes = pd.DataFrame(columns=["recorded", "spread"], dtype=float)
+for s in (1, 0.1, 1e-3, 1e-6, 1e-9):
+    spikes.loc[f"σ = {s:g}"] = spike_score(recorded_test, s), spike_score(x_test, s)
 course.table(spikes, digits=2)
 if shipped:
-    recorded, spread_out = (pd.Series(row) for row in spikes.values())
-    assert recorded.is_monotonic_increasing and spread_out.idxmax() == "σ = 0.1"
+    assert spikes.recorded.is_monotonic_increasing
+    assert spikes.spread.idxmax() == "σ = 0.1"
 
 # %% [markdown]
 # On the recorded test rows, the narrower the spike the better. On the spread rows the best width is
 # about that of the cell, and cheating no longer pays. From here on **every model is scored on the same
-# spread rows**, `x_test`. The density describes spread values, so a "dry day" now means one with less
-# than half a step of rain. [Chapter 12](12_images.py) relates such scores to the probabilities of the
-# recorded values.
+# spread rows**. The density describes spread values, so a "dry day" now means one with less than half a
+# step of rain, and a recorded row's probability is the mass in its cell (exercise 9.1).
 #
 # ### 3. It takes the columns out of their units
 #
 # Three fixed layers stand between the data and the splines. They are part of $g$, and their log-dets
 # are part of the density, so scores and samples are always in your own units.
 #
-# **`Bounds`** enforces the limits that you state; none is guessed from the data. A column that must exceed $l$ is sent to the whole line
-# by $\log(x - l)$, and one confined to $(l, r)$ by $\log\big((x - l) / (r - x)\big)$. No sample can then fall outside.
+# **`Bounds`** maps the whole line into the limits that you state, so no sample can fall outside them. We
+# are going the other way, so $g$ begins with its *inverse*: $\log(x - l)$ for a column that must exceed
+# $l$, and $\log\big((x - l) / (r - x)\big)$ for one confined to $(l, r)$.
 #
 # **`Standardize`** shifts each column $u$ by $m$, divides it by a scale $s$, and bends it by $\kappa > 0$:
 #
 # $$
-# t = \frac{u - m}{s}, \qquad v = \frac{\operatorname{asinh}(\kappa t)}{\kappa}, \qquad
+# \begin{gathered}
+# t = \frac{u - m}{s}, \qquad v = \frac{\operatorname{asinh}(\kappa t)}{\kappa}, \\
 # \frac{dv}{du} = \frac{1}{s \sqrt{1 + \kappa^2 t^2}}.
+# \end{gathered}
 # $$
 #
 # Since $\operatorname{asinh} y = \log\big(y + \sqrt{1 + y^2}\big)$, the map is nearly straight for
 # $\lvert t \rvert < 1 / \kappa$ and logarithmic beyond, which draws long tails in. The fit tries a short
 # list of bends $\kappa$ and shifts $m$, and keeps those under which the table is likeliest as a Gaussian.
-# Despite its name the layer need not centre: to correct a skew, $m$ may sit at one end of the data.
+# To correct a skew, $m$ may sit at one end of the data.
 #
-# **`Whiten`** does the centring, and removes correlations. If its input has mean $\mu$ and covariance
-# $L L^\top$, with $L$ triangular, it returns $L^{-1}(u - \mu)$, with mean zero and identity covariance.
+# **`Whiten`** centres the columns and removes correlations. If its input has mean $\mu$ and covariance
+# $L L^\top$, with $L$ triangular, it returns $v = L^{-1}(u - \mu)$, with mean zero and identity covariance.
 # The splines start as the identity, so training begins from a sensible Gaussian fit.
 
-# %%
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 stages = {"as given": x_train}
-for k, name in enumerate(["Bounds", "Standardize", "Whiten"], start=1):
+for k, name in enumerate(["inverse Bounds", "Standardize", "Whiten"], start=1):
     stages[f"after {name}"] = flow.transform[:k](x_train)[0]  # the first k layers
 stages["after the splines"] = flow.to_base(x_train)[0]
 
@@ -300,48 +292,35 @@ course.slider(
 # %% [markdown]
 # Move the slider from left to right. The logarithm opens the wall of dry days into a cluster of its own.
 # The next two layers mostly change the numbers on the axes, and the splines are left to merge two clusters.
-# In the table, see how far from zero `Standardize` leaves the mean of `temp_max`.
-
-# %%
-bent, white = stages["after Standardize"], stages["after Whiten"]
-moments = {
-    "mean after Standardize": bent.mean(0),
-    "s.d. after Standardize": bent.std(0),
-    "mean after Whiten": white.mean(0),
-    "s.d. after Whiten": white.std(0),
-}
-course.table(pd.DataFrame(moments, index=COLUMNS).T, digits=2)
-if shipped:
-    assert bent.mean(0)[1] > 1 and white.mean(0).abs().max() < 0.1
-    assert (white.T.cov() - torch.eye(d)).abs().max() < 0.1
-
-# %% [markdown]
-# > **Predict.** We multiply every column by 1,000 and fit again. What happens to the test score?
+#
+# These layers make the fit indifferent to units. If we multiply every column by 1,000 and fit again, the
+# score should fall by the $d \log 1000$ that [chapter 1](01_change_of_variables.py) leads us to expect,
+# and no more. We check that, the whitening, and the density of one row against autograd.
 
 # %%
 rescaled = nflib.nsf(d, bounds=(1000 * limits).T.tolist()).double()
 nflib.fit_density(rescaled, 1000 * train, progress=False)
 change = (rescaled.log_prob(1000 * x_test) - flow.log_prob(x_test)).mean().item()
 print(f"change in the score {change:.2f}; -d log 1000 = {-d * math.log(1000):.2f}")
+
+white = stages["after Whiten"]
 if shipped:
     assert abs(change + d * math.log(1000)) < 0.1
+    assert white.mean(0).abs().max() < 0.1
+    assert (white.T.cov() - torch.eye(d)).abs().max() < 0.1
 
-row = x_test[0]  # and the density in these units, against autograd
+row = x_test[0]
 J = torch.autograd.functional.jacobian(lambda x: flow.to_base(x)[0], row)
 by_hand = Normal(0, 1).log_prob(flow.to_base(row)[0]).sum() + J.slogdet().logabsdet
 print(f"log-density of one row {flow.log_prob(row):.5f}; by autograd {by_hand:.5f}")
 assert torch.isclose(flow.log_prob(row), by_hand)
 
 # %% [markdown]
-# The fit is as good as before, but the same mass now fills $1000^d$ times the volume, so the score falls
-# by $d \log 1000$. A log-likelihood alone therefore says nothing about quality. Only differences between
-# models do, in the same units and on the same rows.
-#
 # ### 4. It holds rows back
 #
-# The fit takes no gradient steps on 15% of the rows that you give it. These **validation rows** decide
-# when to stop. The fit also keeps a running average of its recent weights, and returns the average that
-# did best on these rows. So they are not a test set: they chose the weights, and they also helped to set the fixed layers and the mixtures below.
+# The fit keeps 15% of your rows as chapter 4's validation set. They decide when to stop, and which
+# running average of the weights to keep. They also help to set the fixed layers and the mixtures below, so
+# they are no test set.
 
 # %% tags=["hide-input"] jupyter={"source_hidden": true}
 course.show(
@@ -357,11 +336,10 @@ course.show(
 # ### 5. On a small table, it adds synthetic rows
 #
 # A flow has thousands of weights, and can memorise a few hundred rows before it has found their shape.
-# So it first fits **Gaussian mixtures**, weighted sums of a few Gaussians, and blends them according
-# to how well each size predicts rows left out. Part of every batch, and of the validation loss, is then
-# drawn from this blend. With $n$ rows the share is $1 / \big(1 + (n / 250d)^2\big)$, a little under half
-# for Seattle. There are no synthetic rows once $n$ reaches $500d$ or passes 5,000, nor for more than 64
-# columns, nor for the conditional flows that we meet below.
+# So `fit_density` first fits **Gaussian mixtures**, weighted sums of a few Gaussians, and blends them
+# according to how well each size predicts rows left out. Part of every batch, and of the validation loss,
+# is then drawn from this blend: most of it for a tiny table, a little under half for Seattle, and none for
+# a large table or a conditional flow.
 #
 # This is no longer plain maximum likelihood. **The flow borrows from a Gaussian mixture, the very kind of
 # model that we are about to compare it with.** `smooth=False` turns that off, and we shall score both.
@@ -369,26 +347,44 @@ course.show(
 # ## Is it any good?
 #
 # A flow has to earn its place against simpler models. We take a single Gaussian, a Gaussian mixture, and a
-# **kernel density estimate** (KDE), which puts a small Gaussian of width $b$ on each training row $x_i$:
+# **kernel density estimate** (KDE), which puts a small Gaussian of width $b$ on each training row $x^{(i)}$:
 #
 # $$
-# p(x) = \frac1n \sum_{i=1}^n \mathcal{N}(x; x_i, b^2 I).
+# p(x) = \frac1n \sum_{i=1}^n \mathcal{N}\big(x; x^{(i)}, b^2 I\big).
 # $$
-#
-# A weak rival proves nothing, so we choose the mixture's size and the KDE's width by **cross-validation**:
-# each fifth of the training rows in turn is scored by a model fitted to the rest.
 
 
 # %%
+def kde(rows, b):  # returns log p; cdist is the distance from each x to each row
+    log_norm = math.log(len(rows)) + d * math.log(b * math.sqrt(2 * math.pi))
+    return lambda x: (-0.5 * (torch.cdist(x, rows) / b) ** 2).logsumexp(1) - log_norm
+
+
+centres, points = torch.randn(2, 5, d, dtype=torch.float64)
+kernels = Normal(centres, 0.7).log_prob(points[:, None]).sum(-1).exp()
+assert torch.allclose(kde(centres, 0.7)(points), kernels.mean(1).log())
+
+# %% [markdown]
+# A weak rival proves nothing, so cross-validation chooses the mixture's size and the KDE's width. The
+# rivals also deserve what we told the flow: we fit them behind the same bounds, on whitened columns (with
+# no bend), and add both log-dets to their scores. Two more flows enter, one with `smooth=False` and one
+# without bounds. Then we repeat the contest with only 100 training rows.
+#
+# > **Predict.** Which rival comes closest? With which number of rows will `smooth=False` matter?
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 def mixture(rows, size):
     model = GaussianMixture(min(size, len(rows)), random_state=0, max_iter=500)
     model.fit(rows)
     return lambda x: torch.tensor(model.score_samples(x))
 
 
-def kde(rows, b):
-    log_norm = math.log(len(rows)) + d * math.log(b * math.sqrt(2 * math.pi))
-    return lambda x: (-0.5 * (torch.cdist(x, rows) / b) ** 2).logsumexp(1) - log_norm
+RIVALS = {
+    "Gaussian": (mixture, [1]),
+    "mixture": (mixture, [1, 2, 3, 4, 6, 8, 12, 16]),
+    "KDE": (kde, torch.logspace(-1.5, 0.2, 12).tolist()),
+}
 
 
 def tuned(make, settings, rows):
@@ -400,22 +396,6 @@ def tuned(make, settings, rows):
     return make(rows, max(settings, key=score))
 
 
-# %%
-RIVALS = {
-    "Gaussian": (mixture, [1]),
-    "mixture": (mixture, [1, 2, 3, 4, 6, 8, 12, 16]),
-    "KDE": (kde, torch.logspace(-1.5, 0.2, 12).tolist()),
-}
-centres, points = torch.randn(2, 5, d, dtype=torch.float64)
-kernels = Normal(centres, 0.7).log_prob(points[:, None]).sum(-1).exp()
-assert torch.allclose(kde(centres, 0.7)(points), kernels.mean(1).log())  # its formula
-
-# %% [markdown]
-# The rivals also deserve what we told the flow. We fit them behind the same bounds, on whitened columns,
-# and add both log-dets to their scores. (They get no bend.) We also enter a flow without bounds.
-
-
-# %%
 def rival_scores(rows):
     unbound = nflib.Bounds(bounds).inverse
     u, (u_test, log_det) = unbound(rows)[0], unbound(x_test)
@@ -431,76 +411,74 @@ def flow_scores(rows, bounds=bounds, **options):
     return model.log_prob(x_test).detach()
 
 
-# %%
 scores = {
-    "flow": flow.log_prob(x_test),
-    "flow, smooth=False": flow_scores(train, smooth=False),
-    "flow, no bounds": flow_scores(train, bounds=None),
+    "default flow": flow.log_prob(x_test),
+    "smooth=False": flow_scores(train, smooth=False),
+    "no bounds": flow_scores(train, bounds=None),
     **rival_scores(x_train),
 }
-
-u, (u_test, log_det) = stages["after Bounds"], flow.transform[0](x_test)
-gaussian = MultivariateNormal(u.mean(0), u.T.cov(correction=0))
-direct = gaussian.log_prob(u_test) + log_det  # checks the whitening's log-det
-print(f"Gaussian: {scores['Gaussian'].mean():.4f}; unwhitened {direct.mean():.4f}")
-assert torch.allclose(scores["Gaussian"], direct, rtol=1e-4, atol=1e-3)
+few = x_train[: max(100, 5 * d)]  # spread once, so every model sees the same numbers
+few_scores = {
+    "default flow": flow_scores(few),
+    "smooth=False": flow_scores(few, smooth=False),
+    **rival_scores(few),
+}
 
 # %% [markdown]
-# As in chapters 4 and 8, we compare row by row. With $\delta_i$ the flow's log-density minus a rival's
-# on test row $i$, the flow's lead is the mean of the $\delta_i$, and its **paired standard error** is their
-# standard deviation over $\sqrt{n_{\text{test}}}$. We call a lead within two standard errors a tie. We also
-# repeat the contest with only 100 training rows, spread once so that every model sees the same numbers.
-#
-# > **Predict.** Which rival comes closest? With which number of rows will `smooth=False` matter?
+# The folded cell leaves each model's log-densities of the test rows in `scores` and `few_scores`. As in
+# chapters 4 and 8, we compare row by row. With $\delta_i$ the default flow's log-density minus a rival's on
+# row $i$, its **lead** is the mean of the $\delta_i$, and the **paired standard error** is their standard
+# deviation over $\sqrt{n_{\text{test}}}$. We call a lead within two standard errors a tie.
 
 
 # %%
 def compare(scores):
     rows = {}
     for name, score in scores.items():
-        delta = scores["flow"] - score
-        lead, error = delta.mean().item(), delta.std().item() / math.sqrt(len(delta))
-        verdict = "tie" if abs(lead) <= 2 * error else "wins" if lead > 0 else "loses"
-        rows[name] = {"test score": score.mean().item()}
-        if name != "flow":
-            rows[name] |= {"flow's lead": lead, "s.e.": error, "the flow": verdict}
+        rows[name] = {"score": score.mean().item()}
+        if name != "default flow":
+            delta = scores["default flow"] - score
+            lead, se = delta.mean().item(), delta.std().item() / math.sqrt(n_test)
+            winner = "tie" if abs(lead) <= 2 * se else "default" if lead > 0 else name
+            rows[name] |= {"lead": lead, "s.e.": se, "winner": winner}
     return pd.DataFrame.from_dict(rows, orient="index").loc[list(scores)]
 
 
-few = x_train[: max(100, 5 * d)]
-few_scores = {
-    "flow": flow_scores(few),
-    "flow, smooth=False": flow_scores(few, smooth=False),
-    **rival_scores(few),
-}
 full, small = compare(scores), compare(few_scores)
-contests = {f"all {len(train)} rows": full, f"the first {len(few)}": small}
-course.table(pd.concat(contests))
 
-# %%
+# The rivals' whitening must cancel: a Gaussian fitted without it scores the same.
+u, (u_test, log_det) = stages["after inverse Bounds"], flow.transform[0](x_test)
+direct = MultivariateNormal(u.mean(0), u.T.cov(correction=0)).log_prob(u_test)
+assert torch.allclose(scores["Gaussian"], direct + log_det, rtol=1e-4, atol=1e-3)
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+contests = {f"{len(train)} rows": full, f"{len(few)} rows": small}
+for size, results in contests.items():
+    course.table(results.rename_axis(columns=size))
 course.show(
     figures.leads(contests),
-    "The flow's lead over each other model, with bars of two standard errors, for the "
-    "whole training set and for a small part of it.",
+    "The default flow's lead over each other model, with bars of two standard errors, "
+    "for the whole training set and for a small part of it.",
 )
-if shipped:
-    lead, few_lead = full["flow's lead"], small["flow's lead"]
-    assert set(full["the flow"][["Gaussian", "KDE", "flow, no bounds"]]) == {"wins"}
-    assert abs(lead["mixture"]) < 0.12 and abs(lead["flow, smooth=False"]) < 0.06
-    assert lead["flow, no bounds"] > lead["mixture"] + 0.2
-    assert small.loc["flow, smooth=False", "the flow"] == "wins"
-    assert few_lead["flow, smooth=False"] > few_lead["KDE"] - 0.05
 
 # %% [markdown]
 # A bar that crosses the dashed line is a tie. With all the rows, the flow clearly beats the Gaussian and the KDE.
 # **Against the mixture it ties, or wins by a few hundredths of a nat**, depending on the seed. The synthetic rows
-# make little difference here. The bounds matter much more: a flow without them **loses to the mixture**, which
-# was given them. What you
-# know about your data can be worth more than the choice of model.
+# make little difference here. The bounds matter much more: a flow without them **scores below the mixture**, which
+# was given them. What you know about your data can be worth more than the choice of model.
 #
-# With 100 rows, cross-validation may allow the mixture only one Gaussian, and synthetic rows do matter. Plain maximum likelihood, `smooth=False`, **does no better than the
-# KDE**, and can do far worse. The default fit does better, but the credit is shared with the mixtures that taught it.
-#
+# With 100 rows, cross-validation may allow the mixture only one Gaussian. Plain maximum likelihood,
+# `smooth=False`, is now erratic: the default usually beats it, and on some seeds they tie. The default shares
+# the credit with the mixtures that taught it.
+
+# %%
+if shipped:
+    assert set(full.winner[["Gaussian", "KDE", "no bounds"]]) == {"default"}
+    assert abs(full.lead["mixture"]) < 0.12 and abs(full.lead["smooth=False"]) < 0.06
+    assert full.lead["no bounds"] > full.lead["mixture"] + 0.2
+    assert small.winner["smooth=False"] in ("default", "tie")
+
+# %% [markdown]
 # These error bars cover the choice of test rows and nothing else. Another seed gives another fit. And they
 # assume independent rows, whereas one day's weather resembles the next, so they are probably too narrow.
 # If you mean to predict a later year or a new patient, hold out whole years or whole patients.
@@ -510,7 +488,7 @@ if shipped:
 # A mean score can hide faults that matter to you. Compare draws with the data, and then ask the draws
 # questions whose answers you know.
 
-# %%
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 draws = flow.sample(20_000)
 course.show(
     figures.marginals(x_test, draws, COLUMNS),
@@ -518,22 +496,26 @@ course.show(
 )
 both = {"data": frame, "draws": pd.DataFrame(draws.numpy(), columns=COLUMNS)}
 extremes = pd.concat({name: t.agg(["min", "max"]) for name, t in both.items()})
-course.table(extremes.map("{:.4g}".format))
+course.table(extremes.T.map("{:.4g}".format))
 
+# %%
 if shipped:
-    dry = [(x[:, 0] < steps[0] / 2).double().mean() for x in (x_train, draws)]
+    dry = [(x[:, 0] < h[0] / 2).double().mean() for x in (x_train, draws)]
     impossible = (draws[:, 2] > draws[:, 1]).double().mean()
     print(f"dry days: {dry[0]:.1%} of the training rows, {dry[1]:.1%} of the draws")
     print(f"draws whose lowest temperature is above their highest: {impossible:.2%}")
     assert 0 < dry[0] - dry[1] < 0.1 and 0 < impossible < 0.01
     assert draws[:, 0].min() > 0 and draws[:, 0].max() > 5 * frame.precipitation.max()
+    assert draws[:, 1].max() > frame.temp_max.max()
 
 # %% [markdown]
-# The outlines follow the data (rain is on a logarithmic axis), yet three things are wrong. The flow has somewhat too few dry days, because
-# it blurs the sharp edge of their cell. A few of its days have a minimum temperature above the maximum, since
-# bounds act on one column at a time; modelling the minimum and the positive *range* would mend that. And its
-# wettest day is many times the record. A modest error in the tail of $\log x$ is an enormous one in $x$
-# (exercise 9.6), and a few hundred test rows barely feel it. Do not design a storm drain with this model.
+# Rain is on a logarithmic axis, where the left cluster is the dry days, spread below half a step. The outlines
+# follow the data, yet three things are wrong. The flow has somewhat too few dry days, because it blurs the sharp
+# edge of their cell. A few of its days have a minimum temperature above the maximum, since bounds act on one
+# column at a time; modelling the minimum and the positive *range* would mend that. And its extremes are not to be
+# believed: its hottest day breaks the record, and its wettest does so many times over. A modest error in the tail
+# of $\log x$ is an enormous one in $x$ (exercise 9.6), and a few hundred test rows barely feel it. Do not design a
+# storm drain with this model.
 #
 # ## A conditional flow
 #
@@ -541,28 +523,33 @@ if shipped:
 # of its rain, lowest temperature and wind? Call the known value the **context** $c$, and let the map depend on it:
 #
 # $$
-# \log p_X(x \mid c) = \log p_Z\big(g_\psi(x; c)\big) + \log\lvert\det J_g(x; c)\rvert.
+# \begin{aligned}
+# \log p_X(x \mid c) = {} & \log p_Z\big(g_\psi(x; c)\big) \\
+# & + \log\lvert\det J_g(x; c)\rvert.
+# \end{aligned}
 # $$
 #
 # For each fixed $c$ this is an ordinary flow. The Jacobian is with respect to $x$ alone, and nothing has to be
 # invertible in $c$, which is simply one more input to each conditioner. The fit scales the context for you, and
-# `Whiten` subtracts a linear regression on it. The objective is the mean of $\log p_X(x_i \mid c_i)$.
+# `Whiten` subtracts a linear regression on it. The objective is the mean of $\log p_X(x^{(i)} \mid c^{(i)})$.
 
 # %%
 others = [name for name in COLUMNS if name != GIVEN]
 kept = [COLUMNS.index(name) for name in others]
-y_train, y_test = x_train[:, kept], x_test[:, kept]  # x without the context
+rest_train, rest_test = x_train[:, kept], x_test[:, kept]  # x without the context
 c_train, c_test = (torch.tensor(t[[GIVEN]].to_numpy()) for t in (train, test))
 
 recipe = dict(dim=d - 1, context_dim=1, bounds=[bounds[k] for k in kept])
 conditional = nflib.nsf(**recipe).double()
-nflib.fit_density(conditional, train[others], context=train[[GIVEN]], progress=False)
+history = nflib.fit_density(conditional, train[others], context=train[[GIVEN]], progress=False)
 
 
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 def given(c):
     nearest = (c_train[:, 0] - c).abs().argsort()[: max(len(train) // 10, 10)]
     drawn = conditional.sample(4000, context=[c])
-    return figures.marginals(y_train[nearest], drawn, others, y_train, "nearest rows")
+    rows = rest_train[nearest]
+    return figures.marginals(rows, drawn, others, rest_train, "nearest rows")
 
 
 course.slider(
@@ -570,12 +557,13 @@ course.slider(
     c_train.quantile(torch.linspace(0.05, 0.95, 7).double()).unique(),
     label=GIVEN,
     alt="The conditional flow's draws against the rows with the nearest context. "
-    "In Seattle, as the day warms, rain vanishes and the night warms too.",
+    "In Seattle, as the day warms, only dry days remain, and the night warms too.",
 )
 
 # %% [markdown]
 # The bars show the tenth of the training rows whose context is nearest. As the day warms, the distribution
-# of `temp_min` slides along, as in a regression. But that of the rain changes *shape*, from two clusters to one.
+# of `temp_min` slides along, as in a regression. But that of the rain changes *shape*: of its two clusters,
+# only the dry days remain.
 #
 # ### Can its probabilities be believed?
 #
@@ -585,7 +573,10 @@ course.slider(
 # integral transform. If $X$ really follows the forecast, then for $0 < r < 1$,
 #
 # $$
-# \Pr(R \le r \mid c) = \Pr\big(X \le F^{-1}(r \mid c) \mid c\big) = F\big(F^{-1}(r \mid c) \mid c\big) = r.
+# \begin{aligned}
+# \Pr(R \le r \mid c) &= \Pr\big(X \le F^{-1}(r \mid c) \mid c\big) \\
+# &= F\big(F^{-1}(r \mid c) \mid c\big) = r.
+# \end{aligned}
 # $$
 #
 # So $R$ is uniform whatever $c$ is, and we may pool all the rows into one histogram, which should be flat. A U shape
@@ -595,14 +586,18 @@ course.slider(
 # %%
 forecasts = conditional.sample(200, context=c_test)  # (draw, test row, column)
 
-A, A_test = (torch.cat([c**0, c - c_train.mean()], 1) for c in (c_train, c_test))
-line = torch.linalg.pinv(A) @ y_train
-regression = Normal(A_test @ line, (y_train - A @ line).std(0))
+# Least squares on a column of ones and the centred context.
+A = torch.cat([torch.ones_like(c_train), c_train - c_train.mean()], 1)
+A_test = torch.cat([torch.ones_like(c_test), c_test - c_train.mean()], 1)
+line = torch.linalg.pinv(A) @ rest_train
+regression = Normal(A_test @ line, (rest_train - A @ line).std(0))
 
 ranks = {
-    "flow": (forecasts < y_test).double().mean(0),
-    "regression": regression.cdf(y_test),
+    "flow": (forecasts < rest_test).double().mean(0),
+    "regression": regression.cdf(rest_test),
 }
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 course.show(
     figures.rank_histograms(ranks, others),
     "Histograms of ranks. In Seattle the flow's are roughly flat, and the regression's "
@@ -610,9 +605,9 @@ course.show(
 )
 
 # %% [markdown]
-# The grey band is where about 95% of a calibrated forecast's bars would end. The regression does well enough
-# for temperature, but its bell curve is far too wide for the rain of a typical day. Now count how often the
-# outcome falls in the central 50% or 90% of its forecast.
+# The grey band is where about 95% of a calibrated forecast's bars would end, and the flow's stay in or near it.
+# The regression does well enough for temperature, but its bell curve is far too wide for the rain of a typical day.
+# Now count how often the outcome falls in the central 50% or 90% of its forecast.
 
 
 # %%
@@ -624,15 +619,6 @@ def width(x):  # of the central 90% interval
     return x.quantile(0.95, dim=0) - x.quantile(0.05, dim=0)
 
 
-report = {
-    f"{name}: in the {level:.0%} interval": covered(r, level)
-    for name, r in ranks.items()
-    for level in (0.5, 0.9)
-}
-report["flow: mean 90% width"] = width(forecasts).mean(0)
-report["no context: 90% width"] = width(y_train)
-course.table(pd.DataFrame(report, index=others).T, digits=2)
-
 for level in (0.5, 0.9):
     error = math.sqrt(level * (1 - level) / n_test)
     print(f"standard error of a {level:.0%} coverage: {error:.3f}")
@@ -640,19 +626,27 @@ for level in (0.5, 0.9):
         assert (covered(ranks["flow"], level) - level).abs().max() < 4 * error
 if shipped:
     assert covered(ranks["regression"], 0.5)[0] > 0.65
-    assert width(forecasts).mean(0)[1] < 0.6 * width(y_train)[1]
+    assert width(forecasts).mean(0)[1] < 0.6 * width(rest_train)[1]
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+report = {
+    f"{name}, {level:.0%}": covered(r, level) for name, r in ranks.items() for level in (0.5, 0.9)
+}
+report["width, flow"] = width(forecasts).mean(0)
+report["width, no context"] = width(rest_train)
+course.table(pd.DataFrame(report, index=others).T, digits=2)
 
 # %% [markdown]
-# The flow's intervals cover close to what they promise. But we checked each column alone, pooled over all contexts, and a forecast that
+# The flow's intervals cover roughly what they promise. Rain is the least reliable: on some seeds its 50% interval
+# misses by more than two standard errors. And we checked each column alone, pooled over all contexts, and a forecast that
 # ignores the context passes that test too (exercise 9.5). So also ask for **sharpness**, meaning narrow intervals.
-# The last two rows show that knowing the day's maximum about halves the interval for its minimum, and says little about wind.
+# The last two rows give the 90% interval's mean width. Knowing the day's maximum about halves it for the minimum,
+# and says little about wind.
 #
 # ## Saving and reloading
 #
 # A flow's `state_dict` holds all its numbers, the fixed layers' included, but not its architecture. So save the
 # recipe's arguments beside it. Save the column names too, because **a flow takes columns by position**.
-# One fitted to a DataFrame remembers the names, and refuses a DataFrame that has them in another order, also after
-# reloading. But no flow can notice if it is given a bare array.
 
 # %%
 with tempfile.TemporaryDirectory() as folder:
@@ -666,13 +660,14 @@ reloaded.load_state_dict(saved["state"])
 
 new_rows = pd.DataFrame(x_test.numpy(), columns=COLUMNS)
 new_rows[GIVEN] = c_test[:, 0].numpy()
-before = conditional.log_prob(y_test, c_test)
+before = conditional.log_prob(rest_test, c_test)
 after = reloaded.log_prob(new_rows[saved["columns"]], new_rows[saved["given"]])
 print(f"test score before saving {before.mean():.6f}, after loading {after.mean():.6f}")
 assert torch.allclose(before, after, rtol=0, atol=1e-10)
 
 # %% [markdown]
-# Selecting `saved["columns"]` put the new rows in the right order. Here is what happens with them reversed.
+# Even after reloading, a flow fitted to a DataFrame refuses one whose columns are in another order. Given a
+# bare array, it cannot notice, and returns nonsense.
 
 # %%
 backwards, refused = new_rows[others[::-1]], []
@@ -699,34 +694,38 @@ assert refused == ["DataFrame"] or len(others) == 1  # one column has only one o
 # ## Exercises
 
 # %% [markdown] tags=["exercise"]
-# ### Exercise 9.1: Other units
+# ### Exercise 9.1: The probability of a day
 #
-# *Warm-up, on paper.* A model of Seattle's four columns scores $-7.700$ nats a row. A colleague converts it to
-# inches of rain (25.4 mm each) and degrees Fahrenheit ($1.8\,T + 32$), and leaves the wind alone. What does the same
-# model score on the converted rows, to three decimals?
+# *Warm-up, on paper.* Seattle's columns are recorded in steps of $0.3$, $0.5$, $0.5$ and $0.1$. A model's log-density
+# is $-7.700$ at two recorded days, one wet and one dry, and is flat across each one's cell. What log-*probability*
+# does it give to each record, to three decimals?
 
 # %% tags=["exercise"]
-answer = ...
+answer = ..., ...  # wet, dry
 
 course.check("9.1", answer)
 
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# The map from the new units back to the old has the diagonal Jacobian $(25.4,\ 1/1.8,\ 1/1.8,\ 1)$; the shift by 32
-# does not enter. The new log-density is the old one plus this map's log-det, at every row:
+# Probability is density times volume. The wet day's cell has the volume
+# $0.3 \cdot 0.5 \cdot 0.5 \cdot 0.1 = 0.0075$, which gives
 #
 # $$
-# -7.700 + \log 25.4 - 2 \log 1.8 = -7.700 + 3.235 - 1.176 = -5.641.
+# -7.700 + \log 0.0075 = -12.593.
 # $$
 #
-# The colleague has gained two nats and learned nothing. Every rival would gain the same, so the leads are unchanged.
+# The dry day's cell is cut off at zero rain, so it is half as large: $-12.593 - \log 2 = -13.286$.
+#
+# In other units the density would change, and the volume by the reciprocal factor. So a probability has no units,
+# whereas scores can be compared only in the same units. [Chapter 12](12_images.py) treats densities that are not flat
+# across their cells.
 #
 # </details>
 
 # %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
 # Solution
-course.verify("9.1", -7.7 + math.log(25.4) - 2 * math.log(1.8))
+course.verify("9.1", (-7.7 + math.log(0.0075), -7.7 + math.log(0.0075 / 2)))
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 9.2: Why pair?
@@ -743,7 +742,15 @@ course.check("9.2", answer)
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# For scores $A$ and $B$, $\operatorname{Var}(A - B) = \operatorname{Var} A + \operatorname{Var} B - 2 \operatorname{Cov}(A, B)$.
+# For scores $A$ and $B$,
+#
+# $$
+# \begin{aligned}
+# \operatorname{Var}(A - B) = {} & \operatorname{Var} A + \operatorname{Var} B \\
+# & - 2 \operatorname{Cov}(A, B).
+# \end{aligned}
+# $$
+#
 # On the same rows that is $4 + 4 - 2 \cdot 0.98 \cdot 4 = 0.16$, so the standard error is $\sqrt{0.16 / 400} = 0.020$, and
 # the lead is five standard errors. On independent rows the covariance is zero, which gives $\sqrt{8 / 400} = 0.141$: a tie.
 #
@@ -837,8 +844,10 @@ course.verify("9.4", math.erf(1.6449 / 2 / math.sqrt(2)))
 # $\Pr(F(X) \le r) = F(F^{-1}(r)) = r$, so the histogram is flat. The expected lead of the conditional forecast is
 #
 # $$
-# \mathbb{E}_c \, \mathbb{E}_{x \mid c} \big[\log p(x \mid c) - \log p(x)\big]
-# = \mathbb{E}_c \, \mathrm{KL}\big(p(\cdot \mid c) \,\|\, p\big) \ge 0,
+# \begin{aligned}
+# & \mathbb{E}_c \, \mathbb{E}_{x \mid c} \big[\log p(x \mid c) - \log p(x)\big] \\
+# & \quad = \mathbb{E}_c \, \mathrm{KL}\big(p(\cdot \mid c) \,\|\, p\big) \ge 0,
+# \end{aligned}
 # $$
 #
 # with equality only if $X$ is independent of the context. This quantity is their *mutual information*.

@@ -38,8 +38,6 @@ from nflib.course.figures import ch10 as figures
 from nflib.fitting.modes import find_modes
 
 course.setup()
-# Some fits below are meant to fail. Print their warnings as ordinary output.
-warnings.showwarning = lambda text, *_: print(textwrap.fill(f"Warning: {text}", 80))
 
 # %% [markdown]
 # ## Eight schools
@@ -53,8 +51,10 @@ warnings.showwarning = lambda text, *_: print(textwrap.fill(f"Warning: {text}", 
 # test points, with a known standard error $\sigma_j$. Its true effect $\eta_j$ is unknown. We suppose
 # that the effects scatter about a common mean $\mu$, with a spread $\tau > 0$:
 #
-# $$\mu \sim \mathcal{N}(0, 5^2), \quad \tau \sim \text{half-Cauchy}(5), \quad
-# \eta_j \sim \mathcal{N}(\mu, \tau^2), \quad y_j \sim \mathcal{N}(\eta_j, \sigma_j^2).$$
+# $$\begin{aligned}
+# \mu &\sim \mathcal{N}(0, 5^2), & \tau &\sim \text{half-Cauchy}(5), \\
+# \eta_j &\sim \mathcal{N}(\mu, \tau^2), & y_j &\sim \mathcal{N}(\eta_j, \sigma_j^2).
+# \end{aligned}$$
 #
 # The half-Cauchy density is proportional to $1 / (1 + (\tau/5)^2)$. There are ten unknowns,
 # $x = (\mu, \tau, \eta_1, \dots, \eta_8)$.
@@ -79,57 +79,67 @@ def log_target(x):
 # Only the first is shared between schools. So $y$ given $\tau$ is Gaussian with mean zero and
 # covariance $C_\tau$, and a single integral remains:
 #
-# $$C_\tau = 25 \cdot \mathbf{1}\mathbf{1}^\top + \operatorname{diag}(\tau^2 + \sigma_j^2), \qquad
-# Z = \int_0^\infty p(\tau)\, \mathcal{N}(y; 0, C_\tau)\, d\tau.$$
+# $$\begin{gathered}
+# C_\tau = 25 \cdot \mathbf{1}\mathbf{1}^\top + \operatorname{diag}(\tau^2 + \sigma_j^2), \\
+# Z = \int_0^\infty p(\tau)\, \mathcal{N}(y; 0, C_\tau)\, d\tau.
+# \end{gathered}$$
 #
 # Here $\mathbf{1}$ is a vector of ones. The integrand divided by $Z$ is the posterior of $\tau$. We
-# sum it on an even grid of $\log\tau$, using $d\tau = \tau\, d\log\tau$.
+# sum it on an even grid of $\log\tau$, using $d\tau = \tau\, d\log\tau$. The reference draws of
+# [posteriordb](https://github.com/stan-dev/posteriordb) give $\tau$ a mean of $3.60 \pm 0.03$, which tests the sum.
 
 
 # %%
-def log_tau_and_y(tau):
-    covariance = 25 + torch.diag_embed(tau[:, None] ** 2 + sigma**2)
-    likelihood = MultivariateNormal(torch.zeros(8), covariance)
+def log_tau_and_y(tau):  # the log of the integrand, for a vector of values of tau
+    C = 25 + torch.diag_embed(tau[:, None] ** 2 + sigma**2)  # an 8 x 8 matrix for each
+    likelihood = MultivariateNormal(tau.new_zeros(8), C)
     return HalfCauchy(5.0).log_prob(tau) + likelihood.log_prob(y)
 
 
 log_tau, spacing = torch.linspace(-10, 6, 1601), 0.01
 log_mass = log_tau_and_y(log_tau.exp()) + log_tau + math.log(spacing)
-log_z, mass = log_mass.logsumexp(0), log_mass.softmax(0)
-print(f"log Z = {log_z:.3f}, mean of tau = {mass @ log_tau.exp():.3f}")
+log_Z = log_mass.logsumexp(0)
+mass = (log_mass - log_Z).exp()  # the posterior probability of each grid point
+print(f"log Z = {log_Z:.3f}, mean of tau = {mass @ log_tau.exp():.3f}")
+assert abs(mass @ log_tau.exp() - 3.60) < 0.03
 
 # %% [markdown]
-# Exact draws follow in three stages: $\tau$ from the grid, then $\mu$, then the $\eta_j$. The last two
-# use the rule for a Gaussian prior with Gaussian measurements: precisions (inverse variances) add,
-# and the mean is the precision-weighted average. For $\mu$, the measurements are the $y_j$, with
-# variances $\tau^2 + \sigma_j^2$. As a check, the three stages' densities must multiply to
-# $\tilde p(x) / Z$ at every draw.
+# We shall want exact draws too. The folded cell takes $\tau$ from the grid, and then $\mu$ and the
+# $\eta_j$, which are Gaussian given $\tau$. As a check, their density times our integrand must be
+# $\tilde p(x)$ at every draw.
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+def exact_draws(n):
+    """Draws of x, with the log-density of mu and eta given tau and y."""
+    tau = log_tau[torch.multinomial(mass, n, replacement=True), None].double().exp()
+
+    # Precisions (inverse variances) add, and means are weighted by their precisions.
+    each = 1 / (tau**2 + sigma**2)
+    precision = 1 / 25 + each.sum(-1, keepdim=True)
+    mu_given = Normal((each * y).sum(-1, keepdim=True) / precision, precision**-0.5)
+    mu = mu_given.sample()
+
+    precision = 1 / tau**2 + 1 / sigma**2
+    eta_given = Normal((mu / tau**2 + y / sigma**2) / precision, precision**-0.5)
+    eta = eta_given.sample()
+
+    log_given_tau = mu_given.log_prob(mu)[:, 0] + eta_given.log_prob(eta).sum(-1)
+    return torch.cat([mu, tau, eta], -1), log_given_tau
+
 
 # %%
-tau = log_tau[torch.multinomial(mass, 20_000, replacement=True), None].exp()
-
-each = 1 / (tau**2 + sigma**2)
-precision = 1 / 25 + each.sum(-1, keepdim=True)
-mu_given = Normal((each * y).sum(-1, keepdim=True) / precision, precision**-0.5)
-mu = mu_given.sample()
-
-precision = 1 / tau**2 + 1 / sigma**2
-eta_given = Normal((mu / tau**2 + y / sigma**2) / precision, precision**-0.5)
-eta = eta_given.sample()
-exact = torch.cat([mu, tau, eta], -1)
-
-stages = log_tau_and_y(tau[:, 0]) - log_z
-stages += mu_given.log_prob(mu)[:, 0] + eta_given.log_prob(eta).sum(-1)
-error = (stages - (log_target(exact) - log_z)).abs().mean()
-print(f"mean disagreement between the two log-densities: {error:.0e}")
-assert error < 1e-3
+exact, log_given_tau = exact_draws(20_000)
+error = (log_given_tau + log_tau_and_y(exact[:, 1]) - log_target(exact)).abs().max()
+print(f"largest disagreement between the two log-densities: {error:.0e}")
+assert error < 1e-4
 
 # %% [markdown]
 # ### Constraints are one more layer
 #
 # A flow on $\mathbb{R}^{10}$ would draw negative values of $\tau$, where the posterior is zero, and
-# its KL would be infinite. So we end the flow with a fixed layer, `Bounds`, which maps a free
-# number $u$ to $\tau = e^u$. (For an interval it uses a scaled sigmoid.) Its log-det,
+# its KL would be infinite. So we end $f$ with the fixed layer `Bounds` of [chapter 9](09_your_data.py),
+# now run forwards: it maps a free number $u$ to $\tau = e^u$. Its log-det,
 # $\log(d\tau / du) = u$, enters $\log q$ like that of any other layer. **Write the target in the
 # model's own variables, and add no Jacobian yourself.**
 
@@ -149,6 +159,10 @@ assert torch.isclose(log_det, x[1].log()) and torch.isclose(log_det, autograd)
 # **Mean-field** variational inference (VI) makes the unknowns independent: its layer is `Affine`, a shift and a scale for
 # each. **Full-rank** VI allows any covariance: its layer is `LULinear`. Both are Gaussian in
 # $(\mu, \log\tau, \eta)$. With so few parameters, they can take large steps.
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+# Some fits below are meant to fail. Print their warnings as ordinary output.
+warnings.showwarning = lambda text, *_: print(textwrap.fill(f"Warning: {text}", 80))
 
 # %%
 fits = {}
@@ -171,7 +185,7 @@ for name, layer in [("mean-field", nflib.Affine), ("full-rank", nflib.LULinear)]
 fits["flow"] = flow = nflib.iaf(10, bounds=bounds)
 history = nflib.fit_variational(flow, log_target)
 
-# %%
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 draws = {"exact": exact} | {name: q.sample(20_000) for name, q in fits.items()}
 course.show(
     figures.funnels(draws, log_tau, mass),
@@ -186,7 +200,8 @@ course.show(
 # walls, at a great cost in ELBO, so it stays in the mouth. An autoregressive layer, in contrast,
 # scales one coordinate by a function of the others, which is just what a funnel needs (exercise 10.4).
 #
-# Since we know $\log Z$, we can measure each KL as $\log Z - \mathrm{ELBO}$.
+# Since we know $\log Z$, we can measure each KL as $\log Z - \mathrm{ELBO}$. Every row of the table, even the
+# exact one, comes from draws and has a little sampling error.
 
 
 # %%
@@ -203,9 +218,9 @@ def summary(x):
 
 
 weighed = {name: draw_and_weigh(q, log_target) for name, q in fits.items()}
-rows = {"exact draws": summary(exact)}
+rows = {"exact": summary(exact)}
 for name, (x, log_w) in weighed.items():
-    rows[name] = summary(x) | {"KL": log_z - log_w.mean()}
+    rows[name] = summary(x) | {"KL": log_Z - log_w.mean()}
 course.table(rows)
 
 # %%
@@ -228,22 +243,26 @@ assert 0.6 < flexible["P(τ < 1)"] / truth["P(τ < 1)"] < 1
 #
 # Usually there is no exact row to compare with, and the ELBO alone says little: it falls short, by the KL,
 # of a number that we do not know. But we can look at its terms one at a time. Give each
-# draw $x_i$ from $q$ the **importance weight**
+# draw $x^{(i)}$ from $q$ the **importance weight**
 #
-# $$w_i = \frac{\tilde p(x_i)}{q(x_i)},$$
+# $$w_i = \frac{\tilde p(x^{(i)})}{q(x^{(i)})},$$
 #
 # so that the ELBO is the mean of $\log w$. A perfect fit has $w_i = Z$ for every draw. A large weight
 # marks a place that $q$ visits too seldom. For any function $h$, provided that $q > 0$ wherever
 # $\tilde p > 0$,
 #
-# $$\mathbb{E}_q[w\, h] = \int q(x)\, \frac{\tilde p(x)}{q(x)}\, h(x)\, dx
-# = \int \tilde p(x)\, h(x)\, dx = Z\, \mathbb{E}_p[h].$$
+# $$\begin{aligned}
+# \mathbb{E}_q[w\, h] &= \int q(x)\, \frac{\tilde p(x)}{q(x)}\, h(x)\, dx \\
+# &= \int \tilde p(x)\, h(x)\, dx = Z\, \mathbb{E}_p[h].
+# \end{aligned}$$
 #
 # Taking $h = 1$ gives the evidence, by which models are compared. Dividing by it gives posterior
 # means, corrected for the errors of $q$:
 #
-# $$\hat Z = \frac1n \sum_i w_i, \qquad
-# \mathbb{E}_p[h] \approx \sum_i \bar w_i\, h(x_i), \qquad \bar w_i = \frac{w_i}{\sum_j w_j}.$$
+# $$\begin{gathered}
+# \hat Z = \frac1n \sum_i w_i, \qquad \bar w_i = \frac{w_i}{\sum_j w_j}, \\
+# \mathbb{E}_p[h] \approx \sum_i \bar w_i\, h(x^{(i)}).
+# \end{gathered}$$
 #
 # Both are only as good as the weights are even, and we have two measures of that.
 #
@@ -257,8 +276,7 @@ assert 0.6 < flexible["P(τ < 1)"] / truth["P(τ < 1)"] < 1
 # $\mathbb{E}[w^a]$ is finite only for $a < 1/k$. So above $k = 1/2$ the variance is infinite, and as
 # $k$ nears 1 the mean is carried by draws too rare to be seen. `nflib.pareto_k` estimates $k$ from
 # the largest weights. The working rule, due to Vehtari and others, is to distrust the estimates
-# above 0.7. (The function returns $-\infty$ if the largest weights are equal, and $\infty$ if a few leave
-# the others at zero.)
+# above 0.7.
 #
 # Here is a case where $k$ is known. Let $p(x) = e^{-x}$ on $x > 0$, and let $q$ be too narrow: an
 # exponential with mean $m < 1$. Then $w = m\, e^{(1 - m) x / m}$, which exceeds $t$ when
@@ -292,47 +310,59 @@ course.slider(
 # settled, until one huge weight jolts it. Now for our three fits.
 
 # %%
-rows = {"quadrature": {"log Z": log_z, "P(τ < 1)": mass[log_tau < 0].sum()}}
+rows = {"quadrature": {"log Z": log_Z, "P(τ < 1)": mass[log_tau < 0].sum()}}
 for name, (x, log_w) in weighed.items():
-    w_bar, n = log_w.softmax(0), len(log_w)
+    w_bar, n = log_w.softmax(0), len(log_w)  # softmax is w / sum(w), from log w
     rows[name] = {
         "log Z": log_w.logsumexp(0) - math.log(n),
         "P(τ < 1)": w_bar[x[:, 1] < 1].sum(),
         "ELBO": log_w.mean(),
-        "ESS / n": 1 / (n * w_bar.square().sum()),
-        "Pareto k": nflib.pareto_k(log_w),
+        "ESS": f"{1 / w_bar.square().sum():.0f}",
+        "k": nflib.pareto_k(log_w),
     }
-course.table(rows)
-print(f"From the fit: {history.log_evidence = :.3f}, {history.pareto_k = :.2f}")
+course.table(rows, digits=2)
+print(f"n = {n}; the fit's own {history.log_evidence = :.2f}")
 
 truth, *gaussians, flexible = rows.values()
-assert all(row["ESS / n"] < 0.1 and row["Pareto k"] > 0.7 for row in gaussians)
+assert all(int(row["ESS"]) < n / 10 and row["k"] > 0.7 for row in gaussians)
 assert all(row["P(τ < 1)"] < 0.05 for row in gaussians)
-assert abs(flexible["log Z"] - log_z) < 0.05
-assert abs(history.log_evidence - log_z) < 0.1
+assert abs(flexible["log Z"] - log_Z) < 0.05
+assert abs(history.log_evidence - log_Z) < 0.1
 assert abs(flexible["P(τ < 1)"] - truth["P(τ < 1)"]) < 0.04
 
 # %% [markdown]
-# Both Gaussians fail both tests, and weighting cannot restore a neck in which
-# they have no draws. The flow's weights give the evidence to within a few per cent. Its $k$ is not
-# small, though, and can cross 0.7 from one run to the next: the weights have noticed the thinly
-# covered tip.
+# Both Gaussians fail both tests, and weighting cannot restore a neck in which they have no draws. Their
+# $\log \hat Z$ can err either way: usually too low, but too high just after a huge weight. The flow's weights
+# give the evidence to within a few per cent. Its $k$ is not small, though, and can cross 0.7 from one run to
+# the next: the weights have noticed the thinly covered tip.
 #
 # Now we can read the warnings. The share of draws that the weights "keep" is $\mathrm{ESS} / n$. A fit warns
-# when that is below 10%, or when it is below 80% and $k > 0.7$. The fit uses its own, smaller set of draws, and
-# with a heavy tail one huge weight can ruin the ESS. So for the flow, its figure may be far from our table's.
+# when that is below 10%, or when it is below 80% and $k > 0.7$. It uses its own, smaller set of draws, and one
+# huge weight can ruin an ESS, so for any of the three its figures may be far from our table's. Exercise 10.4
+# follows its advice to try another parametrization.
 #
 # ## A badly scaled regression
 #
 # Now regress the body mass of 342 penguins, in grams,
 # on their flipper length $\ell$, in millimetres (Gorman, Williams and Fraser, Palmer Station LTER; CC0):
 #
-# $$y_i \sim \mathcal{N}(x_1 + x_2 \ell_i,\ 400^2), \qquad
-# x_1 \sim \mathcal{N}(0,\ 10000^2), \qquad x_2 \sim \mathcal{N}(0,\ 100^2).$$
+# $$\begin{gathered}
+# y_i \sim \mathcal{N}(x_1 + x_2 \ell_i,\ 400^2), \\
+# x_1 \sim \mathcal{N}(0,\ 10000^2), \quad x_2 \sim \mathcal{N}(0,\ 100^2).
+# \end{gathered}$$
 #
-# Collect the rows $(1, \ell_i)$ in a matrix $A$. The log-target is quadratic in $x$, so the posterior
-# is Gaussian. Precisions add again: the posterior's is the prior's plus $A^\top A / 400^2$, and its
-# mean is its covariance times $A^\top y / 400^2$.
+# Collect the rows $(1, \ell_i)$ in a matrix $A$, and call the prior's covariance $\Sigma_0$. Up to a constant,
+#
+# $$\log \tilde p(x) = -\frac{x^\top \Sigma_0^{-1} x}{2} - \frac{\lVert y - Ax \rVert^2}{2 \cdot 400^2}.$$
+#
+# This is quadratic in $x$, so the posterior is a Gaussian $\mathcal{N}(m, \Sigma)$, whose log-density is
+# $-\tfrac12 x^\top \Sigma^{-1} x + x^\top \Sigma^{-1} m$ plus a constant. Match the quadratic terms, and then
+# the linear ones:
+#
+# $$\Sigma^{-1} = \Sigma_0^{-1} + \frac{A^\top A}{400^2}, \qquad m = \frac{\Sigma A^\top y}{400^2}.$$
+#
+# An inverse covariance is called a **precision**. The first formula says that the prior's and the data's
+# precisions add.
 
 # %%
 penguins = course.penguins()
@@ -346,11 +376,11 @@ def log_regression(x):
     return prior.log_prob(x).sum(-1) + Normal(x @ A.T, 400.0).log_prob(grams).sum(-1)
 
 
-covariance = torch.linalg.inv(prior.variance.reciprocal().diag() + A.T @ A / 400**2)
-mean, root = covariance @ A.T @ grams / 400**2, torch.linalg.cholesky(covariance)
-posterior = MultivariateNormal(mean, scale_tril=root)
-print("mean:", mean, " sd:", posterior.stddev)
-print(f"correlation: {covariance[0, 1] / posterior.stddev.prod():.4f}")
+Sigma = torch.linalg.inv(torch.diag(1 / prior.variance) + A.T @ A / 400**2)
+m = Sigma @ A.T @ grams / 400**2
+posterior = MultivariateNormal(m, scale_tril=torch.linalg.cholesky(Sigma))
+print("mean:", m, " sd:", posterior.stddev)
+print(f"correlation: {Sigma[0, 1] / posterior.stddev.prod():.4f}")
 
 # %% [markdown]
 # The posterior is a needle: thousands of units from the origin, 200 times as wide in $x_1$ as in
@@ -360,68 +390,68 @@ print(f"correlation: {covariance[0, 1] / posterior.stddev.prod():.4f}")
 
 # %%
 plain = nflib.Flow(nflib.StandardNormal(2), nflib.LULinear(2), "forward")
-nflib.fit_variational(plain, log_regression, steps=500)
+history = nflib.fit_variational(plain, log_regression, steps=500)
 
 # %% [markdown]
-# The warning says no. For comparison we fit a recipe, `nflib.iaf`, and set both beside the exact answer.
+# Training does not find it: a few weights swamp all the others, which the warning reports as an infinite $k$.
+# For comparison we fit a recipe, `nflib.iaf`, and set both beside the exact answer.
 
 # %%
 recipe = nflib.iaf(2)
-report = nflib.fit_variational(recipe, log_regression)
+history = nflib.fit_variational(recipe, log_regression)
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
+course.show(
+    figures.needle(posterior, plain.sample(500), recipe.sample(500)),
+    "Left: the exact posterior is a thin sliver far from the origin, where the "
+    "full-rank fit's draws remain. Right: close up, the recipe's draws fill it.",
+)
 
 # %%
-whiten = next(m for m in recipe.modules() if isinstance(m, nflib.Whiten))
+whiten = next(layer for layer in recipe.modules() if isinstance(layer, nflib.Whiten))
 start = MultivariateNormal(whiten.mean, scale_tril=whiten.cholesky)
-models = {"exact draws": posterior, "full-rank": plain, "recipe": recipe}
+models = {"full-rank": plain, "recipe": recipe, "its Whiten layer alone": start}
 
-rows, columns = {}, ["mean x1", "mean x2", "sd x1", "sd x2", "KL"]
-for name, q in (models | {"its Whiten layer alone": start}).items():
+kl = {}
+for name, q in models.items():
     x = q.sample((20_000,))
-    kl = (q.log_prob(x) - posterior.log_prob(x)).mean().item()
-    rows[name] = dict(zip(columns, [*x.mean(0), *x.std(0), kl], strict=True))
-course.table(rows)
+    kl[name] = (q.log_prob(x) - posterior.log_prob(x)).mean().item()
+    print(f"KL of {name}: {kl[name]:z.3f}")
 
-assert rows["full-rank"]["KL"] > 1000
-assert abs(rows["recipe"]["KL"]) < 0.01
-assert abs(rows["its Whiten layer alone"]["KL"]) < 0.001
+assert kl["full-rank"] > 1000 and abs(kl["recipe"]) < 0.01
+assert abs(kl["its Whiten layer alone"]) < 0.001
 
 # %% [markdown]
-# The full-rank fit comes nowhere near. Adam moves a parameter by roughly the learning rate at each step, here 0.005,
-# so the intercept's journey would take a million steps. The recipe owes its success
-# to something other than its networks, as the last row shows: it had the answer before training began.
+# The full-rank fit has hardly left the origin. Adam moves a parameter by roughly the learning rate at each step,
+# here 0.005, so the intercept's journey would take a million steps. The recipe owes its success
+# to something other than its networks, as the last line shows: it had the answer before training began.
 #
 # ### What the fit does first
 #
-# A recipe such as `nflib.iaf` has a `Whiten` layer between its learnable layers and `Bounds`. On the
-# way to $x$ it computes $b + Lu$, for a vector $b$ and a triangular matrix $L$ that training never
-# changes. On a new recipe, `fit_variational` begins by choosing them:
+# A recipe has chapter 9's `Whiten` layer between its learnable layers and `Bounds`. On the way to $x$ it runs
+# backwards, from $v$ to $\mu + Lv$. With no data from which to set $\mu$ and $L$, `fit_variational` searches
+# the target, in the free variables before `Bounds`:
 #
-# 1. **Scatter.** It places small Gaussians, up to several dozen, in the space before `Bounds`: one
-#    at the origin, and the others at random, on scales of up to about 20 units in each coordinate.
-# 2. **Climb.** Each Gaussian moves and reshapes itself to raise its own ELBO. It takes Newton steps,
-#    which divide the slope by the curvature, so they suit a needle as well as a ball. Slope and
-#    curvature are averaged over the Gaussian, so that even a funnel gives a usable answer.
-# 3. **Sift.** Duplicates are dropped, and so are those whose ELBO is far below the best.
-# 4. **Set.** The survivors form a mixture, weighted by $e^{\mathrm{ELBO}}$, a rough measure of the
-#    mass that each has found. A lone survivor's mean becomes $b$, and its covariance $LL^\top$. If there
-#    are several, $b$ and $L$ span them all, and the flow is briefly fitted to the mixture's draws.
+# 1. **Scatter.** It places one small Gaussian at the origin, and others at random in mirrored pairs, mostly
+#    within 20 units in each coordinate. There are about 200 in two dimensions, and about 20 in ten.
+# 2. **Climb.** Each moves and reshapes itself to raise its own ELBO. It takes Newton steps, which divide
+#    the slope by the curvature, and so suit a needle as well as a ball.
+# 3. **Sift.** One that straddles two modes is marked down. Then each is dropped if its ELBO is far below
+#    the best, or if it overlaps a better one, or no valley parts them.
+# 4. **Set.** A lone survivor's mean becomes $\mu$, and its covariance $LL^\top$. If there are several, $\mu$
+#    and $L$ span them all, and the flow is first fitted by maximum likelihood to draws from their mixture,
+#    weighted by $e^{\mathrm{ELBO}}$.
 #
-# The learnable layers start at or near the identity, and so have only to learn how the posterior differs from
-# a Gaussian, in units where it has size 1. A flow without `Whiten` gets no such help, and you should
-# centre and scale the model yourself.
-#
-# Training then climbs the ELBO until it stalls, for at most about 2,000 steps unless you give `steps`.
-# With several modes it is shorter and gentler, and estimates the gradient differently. A gradient through
-# the draws shifts mass between modes only at the rare draw that falls between them. So the fit holds the
-# draws fixed, and raises $\log q$ at those whose log-weight is above average, lowering it at the others.
-# Scoring fixed draws takes the flow's inverse, which chapter 5's loop never needed.
+# The learnable layers then have only to learn what the Gaussians missed, in units where the posterior has
+# size 1. If you expect several modes, use splines for that: `nflib.nsf(d, parametrization="forward")`. A flow
+# without `Whiten` gets no search, so centre and scale its model yourself.
 #
 # ## What no diagnostic sees
 #
 # That search travelled thousands of units, because the slope pointed to the answer from everywhere.
 # With several modes, each start climbs the hill that it happens to stand on. Take a target with
 # $Z = 1$ that has a tenth of its mass at the origin and the rest some distance away. We run the search
-# alone, ten times for each case, and count how often it finds the main mode.
+# alone, `find_modes`, ten times for each case, and count how often it finds the main mode.
 
 
 # %%
@@ -434,6 +464,7 @@ def two_modes(distance, width):
     return log_density
 
 
+# %%
 def share_found(distance, width):
     target, hits = two_modes(distance, width), 0
     for _ in range(10):
@@ -444,18 +475,21 @@ def share_found(distance, width):
 
 distances = [12.0, 30.0, 80.0, 200.0]
 found = {width: [share_found(d, width) for d in distances] for width in [1.0, 0.1]}
-assert found[1.0][0] >= 0.7 and found[1.0][-1] == 0
-assert sum(found[0.1]) < sum(found[1.0]) / 2
+wide, narrow = found.values()
+assert min(wide[:2]) >= 0.8 and narrow[1] <= 0.7 and wide[-1] == narrow[-1] == 0
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 course.show(
     figures.search_success(distances, found),
-    "The share of searches that find the main mode, against its distance. It falls "
-    "from near one to zero for a wide mode, and is low throughout for a narrow one.",
+    "The share of searches that find the main mode, against its distance. For a wide "
+    "mode it stays at one out to 30, and is zero by 200. For a narrow mode it starts "
+    "lower and falls sooner.",
 )
 
 # %% [markdown]
-# A mode is found only if some start lands on its slopes. That is likely for a wide mode within a few
-# tens of units, and unlikely for a distant one, or for a narrow one even nearby. More dimensions give
-# a mode more room to hide, and the search uses fewer starts there.
+# A mode is found only if some start lands on its slopes. That is almost certain for a wide mode within a few
+# tens of units, and hopeless at 200. A narrow mode is often missed even nearby. (With ten searches a point,
+# the shares are rough.) More dimensions give a mode more room to hide, and the search has fewer starts there.
 #
 # > **Predict.** At a distance of 200, the fit will miss nine tenths of the mass. Which will give it
 # > away: a warning, the ESS, or the gap between the ELBO and $\log \hat Z$?
@@ -463,30 +497,29 @@ course.show(
 # %%
 target, blind = two_modes(200.0, 1.0), nflib.iaf(2)
 with warnings.catch_warnings(record=True) as raised:
-    report = nflib.fit_variational(blind, target)
+    history = nflib.fit_variational(blind, target)
 x, log_w = draw_and_weigh(blind, target)
 ess = 1 / (len(x) * log_w.softmax(0).square().sum())
-gap = report.log_evidence - report.elbo
+gap = history.log_evidence - history.elbo
 
-print(f"warnings: {len(raised)}; gap = {gap:.3f}")
+print(f"warnings: {len(raised)}; gap = {gap:.3f}; k = {history.pareto_k:.2f}")
 print(f"ESS / n = {ess:.3f}; draws near the main mode: {(x[:, 0] > 100).sum()}")
-print(f"estimated Z = {math.exp(report.log_evidence):.3f}, true Z = 1")
+print(f"estimated Z = {math.exp(history.log_evidence):.3f}, true Z = 1")
 assert not raised and ess > 0.95 and gap < 0.02
-assert abs(report.log_evidence - math.log(0.1)) < 0.01
+assert abs(history.log_evidence - math.log(0.1)) < 0.01
 
 # %% [markdown]
 # None does. The fit looks perfect, and its evidence is wrong by a
 # factor of ten. The mean weight is still $Z$ in theory, but only through draws that will never
 # occur. Every number above is computed at the flow's own draws, and there the target is exactly a
 # tenth of a standard normal. **Bad weights show that a fit is wrong. Good weights show only that it
-# is right where it has looked.** Pareto $k$ is no help either. It describes the shape of the weights' tail
-# and ignores its size, so for weights as even as these it can take any value. That is why a large $k$ alone
-# raises no warning.
+# is right where it has looked.** Pareto $k$ describes the shape of the weights' tail and ignores its size, so
+# for weights as even as these it means nothing, whether small or large.
 #
 # The defence must come from outside the fit. Think about the model's symmetries, such as signs or
 # labels that can be swapped. Rescale the unknowns so that the prior's plausible range lies within a
-# few units of the origin. And refit from other starts: a clearly higher evidence exposes a miss,
-# though agreement proves nothing.
+# few units of the origin. And refit from other starts: a clearly higher ELBO, or a higher evidence with good
+# weights, exposes a miss, though agreement proves nothing.
 #
 # ## Amortised inference from simulations
 #
@@ -499,9 +532,11 @@ assert abs(report.log_evidence - math.log(0.1)) < 0.01
 # receive $y$ as a context ([chapter 9](09_your_data.py)). Add and subtract $\log p(x \mid y)$ in its
 # expected loss:
 #
-# $$\mathbb{E}_{x, y}\big[-\log q_\psi(x \mid y)\big]
-# = \mathbb{E}_y\Big[\mathrm{KL}\big(p(\cdot \mid y) \,\|\, q_\psi(\cdot \mid y)\big)\Big]
-# + \mathbb{E}_{x, y}\big[-\log p(x \mid y)\big].$$
+# $$\begin{aligned}
+# & \mathbb{E}_{x, y}\big[-\log q_\psi(x \mid y)\big] \\
+# & \quad = \mathbb{E}_y\Big[\mathrm{KL}\big(p(\cdot \mid y) \,\|\, q_\psi(\cdot \mid y)\big)\Big] \\
+# & \qquad + \mathbb{E}_{x, y}\big[-\log p(x \mid y)\big].
+# \end{aligned}$$
 #
 # The last term does not depend on $\psi$, so training pulls the flow towards the posterior for all
 # likely $y$ at once. The cost is **amortised**: paid once, and shared by every later data set. And
@@ -527,7 +562,7 @@ def simulate(n):
 
 sources, readings = simulate(20_000)
 amortised = nflib.nsf(2, context_dim=2)
-print(nflib.fit_density(amortised, sources, context=readings, steps=1500))
+history = nflib.fit_density(amortised, sources, context=readings, steps=1500)
 
 # %% [markdown]
 # The flow never saw a likelihood. We do know it for this simulator, so Bayes' rule on a grid gives the
@@ -540,14 +575,15 @@ log_cell = 2 * math.log(14 / side)
 
 
 def log_posterior(x, reading):
-    def log_joint(x):
+    def log_target(x):
         log_prior = Normal(0.0, 1.0).log_prob(x).sum(-1)
         return log_prior + Normal(ranges(x), noise).log_prob(reading).sum(-1)
 
-    return log_joint(x) - (log_joint(grid).logsumexp(0) + log_cell)
+    log_Z = log_target(grid).logsumexp(0) + log_cell
+    return log_target(x) - log_Z
 
 
-# %%
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 def compare_at(height):
     source = torch.tensor([0.5, height])
     reading = ranges(source)  # a reading that happens to have no error
@@ -736,7 +772,7 @@ course.check("10.4", non_centred)
 # </details>
 
 
-# %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
+# %% jupyter={"outputs_hidden": true, "source_hidden": true} tags=["solution", "hide-input"]
 # Solution
 def non_centred_solution(u):
     mu, tau = u[:, :1], u[:, 1:2].exp()
@@ -750,8 +786,8 @@ def non_centred_kl():
 
     q = nflib.Flow(nflib.StandardNormal(10), nflib.Affine(10), "forward")
     fit = nflib.fit_variational(q, log_target_of_u, steps=300, learning_rate=0.05)
-    print(f"KL: non-centred {log_z - fit.elbo:.2f}, full-rank {full_rank['KL']:.2f}")
-    return log_z - fit.elbo
+    print(f"KL: non-centred {log_Z - fit.elbo:.2f}, full-rank {full_rank['KL']:.2f}")
+    return log_Z - fit.elbo
 
 
 course.verify("10.4", non_centred_solution)
@@ -762,32 +798,35 @@ assert 0 < non_centred_kl() < full_rank["KL"] / 2
 #
 # *Standard, on paper.* A simulator draws $x \sim \mathcal{N}(0, 1)$ and then
 # $y \sim \mathcal{N}(x, 0.5^2)$. (a) What is the least expected loss, $-\log q(x \mid y)$, that an
-# amortised flow can reach? (b) A lazy flow ignores $y$ and returns the prior. In what share of
-# simulations does its central 90% interval contain the true $x$? What does that say about testing a
-# flow by the coverage of its intervals?
+# amortised flow can reach? (b) The flow reaches it, but the real instrument's noise has standard
+# deviation 1, not 0.5. What is the flow's expected loss on real data? Would you do better to ignore $y$?
 
 # %% tags=["exercise"]
-least_loss, coverage = ..., ...
+least_loss, real_loss = ..., ...
 
-course.check("10.5", (least_loss, coverage))
+course.check("10.5", (least_loss, real_loss))
 
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
 #
-# (a) The loss is least when the KL term vanishes, which leaves $\mathbb{E}[-\log p(x \mid y)]$.
-# Precisions add, so the posterior is Gaussian with precision $1 + 4$, or variance $v = 0.2$, whatever
-# $y$ is. The expected squared distance from its mean is $v$, so the loss is
-# $\tfrac12 \log(2\pi v) + \tfrac12 = 0.614$.
+# (a) The loss is least when the KL term vanishes, which leaves $\mathbb{E}[-\log p(x \mid y)]$. As in
+# the regression, the posterior is Gaussian, with precision $1 + 4$. So its variance is $v = 0.2$, and its
+# mean is $4vy = 0.8y$. The loss is
 #
-# (b) The true $x$ was drawn from the prior, so the prior's interval contains it in exactly 0.9 of the
-# simulations. The lazy flow has perfect coverage and has learned nothing. Its loss,
-# $\tfrac12 \log 2\pi + \tfrac12 = 1.419$, gives it away, so look at both.
+# $$\tfrac12 \log(2\pi v) + \frac{\mathbb{E}\big[(x - 0.8y)^2\big]}{2v}.$$
+#
+# On simulations the expected square is $v$, which gives $0.114 + 0.5 = 0.614$.
+#
+# (b) The flow is unchanged, but now $y = x + \epsilon$, where $\epsilon$ has variance 1. The error
+# $x - 0.8y = 0.2x - 0.8\epsilon$ has variance $0.04 + 0.64 = 0.68$, so the loss is $0.114 + 1.7 = 1.814$.
+# The prior alone scores $\tfrac12 \log 2\pi + \tfrac12 = 1.419$. A perfect fit to the wrong simulator is
+# here worse than no data at all, and no test on simulations could reveal it.
 #
 # </details>
 
 # %% jupyter={"source_hidden": true} tags=["solution", "hide-input"]
 # Solution
-course.verify("10.5", (math.log(2 * math.pi * 0.2) / 2 + 0.5, 0.9))
+course.verify("10.5", [math.log(2 * math.pi * 0.2) / 2 + v / 0.4 for v in (0.2, 0.68)])
 
 # %% [markdown] tags=["exercise"]
 # ### Exercise 10.6: The tail that mean-field leaves
@@ -795,8 +834,9 @@ course.verify("10.5", (math.log(2 * math.pi * 0.2) / 2 + 0.5, 0.9))
 # *Exam level, on paper.* Define $k$ by saying that $\mathbb{E}_q[w^a]$ is finite for $1 \le a < 1/k$ and
 # infinite beyond. (a) Find $k$ for $p = \mathcal{N}(0, 1)$ and $q = \mathcal{N}(0, s^2)$ with $s < 1$, and
 # evaluate it at $s = 0.6$. (b) Now $p$ is a Gaussian in two dimensions, with unit variances and
-# correlation $\rho > 0$. By exercise 5.6, the best mean-field fit is
-# $q = \mathcal{N}(0, (1 - \rho^2) I)$. Find $k$, and evaluate it at $\rho = 0.8$.
+# correlation $\rho > 0$. The best mean-field fit is that of exercise 5.6,
+# $q = \mathcal{N}(0, (1 - \rho^2) I)$: with a scale for each coordinate, the KL splits into two terms of the
+# same form, and a shift only adds to it. Find $k$, and evaluate it at $\rho = 0.8$.
 
 # %% tags=["exercise"]
 k_a, k_b = ..., ...
@@ -808,8 +848,10 @@ course.check("10.6", (k_a, k_b))
 #
 # (a) Up to a constant factor,
 #
-# $$\mathbb{E}_q[w^a] = \int p^a q^{1 - a}\, dx \propto
-# \int \exp\Big(-\frac{x^2}{2} \Big[a - \frac{a - 1}{s^2}\Big]\Big)\, dx.$$
+# $$\begin{aligned}
+# \mathbb{E}_q[w^a] &= \int p^a q^{1 - a}\, dx \\
+# &\propto \int \exp\Big(-\frac{x^2}{2} \Big[a - \frac{a - 1}{s^2}\Big]\Big)\, dx.
+# \end{aligned}$$
 #
 # This is finite when the square bracket is positive: $a s^2 > a - 1$, or $a < 1 / (1 - s^2)$. So
 # $k = 1 - s^2$, which is 0.64. Rescaling $x$ changes no weight, so in general $k$ is one minus the ratio

@@ -6,44 +6,39 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Normal
+from torch.distributions import Normal, Uniform
 
 from ...transforms.whiten import STRAIGHT, Standardize
-from ..checking import Mistake, compare, exercise, require_attempt
+from ..checking import Mistake, compare, exercise, numbers, require_attempt
 
 BY_HAND = 1e-3  # answers worked on paper are rounded to three decimals
 
 
-def two_numbers(answer: Any, names: str) -> list[Any]:
-    parts = answer.tolist() if hasattr(answer, "tolist") else answer
-    if not isinstance(parts, tuple | list) or len(parts) != 2:
-        raise Mistake(f"Give two numbers: {names}.")
-    return list(parts)
-
-
 @exercise("9.1")
-def other_units(answer: Any) -> None:
-    def score(*factors: float) -> Tensor:
-        """Any density gains the same from a change of units, so a Gaussian will do."""
-        scale = torch.tensor(factors)
-        return -7.7 + (Normal(0, 1).entropy() - Normal(0, scale).entropy()).sum()
-
-    rain, heat = 1 / 25.4, 1.8
-    mistakes = {
-        "The log-det has the wrong sign.": score(1 / rain, 1 / heat, 1 / heat),
-        "There are two temperature columns, and each has its own factor.": score(rain, heat),
-        "Fahrenheit stretches the numbers, and lowers the density.": score(
-            rain, 1 / heat, 1 / heat
-        ),
-        "A density has units, so the score does change. Add a log-det.": -7.7,
+def probability_of_a_day(answer: Any) -> None:
+    wet, dry = numbers(answer, "wet", "dry")
+    h = torch.tensor([0.3, 0.5, 0.5, 0.1])
+    log_volume = Uniform(-h / 2, h / 2).entropy().sum()
+    expected = -7.7 + log_volume
+    mistakes: dict[str, Any] = {
+        "That is the log-density. A probability needs the cell's volume too.": -7.7,
+        "Multiply the density by the volume. You divided.": -7.7 - log_volume,
+        "The cell's volume is the product of the steps, not their sum.": -7.7 + h.sum().log(),
+        "A cell reaches h / 2 to either side, so its width is h.": expected - 4 * math.log(2),
     }
-    hint = "Write down the Jacobian of the map from the new units to the old."
-    compare(answer, score(rain, heat, heat), mistakes, hint=hint, tolerance=BY_HAND)
+    hint = "For the wet day, start from the volume of its cell."
+    compare(wet, expected, mistakes, hint=hint, tolerance=BY_HAND)
+    mistakes = {
+        "The dry day's cell is cut off at the bound.": expected,
+        "The dry day's cell is the smaller one.": expected + math.log(2),
+    }
+    hint = "The wet day is right. Which amounts of rain are recorded as zero?"
+    compare(dry, expected - math.log(2), mistakes, hint=hint, tolerance=BY_HAND)
 
 
 @exercise("9.2")
 def why_pair(answer: Any) -> None:
-    paired, independent = two_numbers(answer, "the paired and the independent standard error")
+    paired, independent = numbers(answer, "paired", "independent")
 
     def deviation(correlation: float) -> Tensor:
         contrast = torch.tensor([1.0, -1.0])
@@ -117,7 +112,7 @@ def overconfident(answer: Any) -> None:
 
 @exercise("9.6")
 def floods(answer: Any) -> None:
-    straight, bent = two_numbers(answer, "x without a bend and x with it")
+    straight, bent = numbers(answer, "x without a bend", "x with it")
 
     def undo(bend: float, scale: float = 2) -> Tensor:
         layer = Standardize(1).double()

@@ -7,18 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.functional import jacobian
-from torch.distributions import MultivariateNormal, Normal
+from torch.distributions import MultivariateNormal, Normal, kl_divergence
 
-from ..checking import Mistake, compare, exercise, pair
+from ..checking import compare, exercise, numbers, pair
 
 THREE_DECIMALS = 1e-3
 
 
 @exercise("10.1")
 def four_draws(answer: Any) -> None:
-    if not isinstance(answer, tuple | list) or len(answer) != 3:
-        raise Mistake("Give three numbers: (evidence, posterior_mean, effective_size).")
-    evidence, mean, size = answer
+    evidence, mean, size = numbers(answer, "evidence", "posterior_mean", "effective_size")
     x = torch.arange(4.0)
     target, q = torch.tensor([0.4, 0.6, 0.6, 0.6]), torch.tensor([0.4, 0.3, 0.2, 0.1])
     w = target / q
@@ -44,7 +42,7 @@ def four_draws(answer: Any) -> None:
 
 @exercise("10.2")
 def one_jacobian(answer: Any) -> None:
-    forgotten, doubled = pair(answer, "mean_a, mean_b")
+    forgotten, doubled = numbers(answer, "mean_a", "mean_b")
     u = torch.linspace(-12, 4, 2001, dtype=torch.float64)
     tau = u.exp()
 
@@ -111,7 +109,7 @@ def non_centred(answer: Callable[..., Any]) -> None:
 
 @exercise("10.5")
 def least_loss(answer: Any) -> None:
-    loss, coverage = pair(answer, "least_loss, coverage")
+    loss, real_loss = numbers(answer, "least_loss", "real_loss")
     joint = MultivariateNormal(torch.zeros(2), torch.tensor([[1.0, 1.0], [1.0, 1.25]]))
     expected = joint.entropy() - Normal(0.0, 1.25**0.5).entropy()
     mistakes = {
@@ -121,17 +119,26 @@ def least_loss(answer: Any) -> None:
         "In (a), the squared error's mean, which adds 1/2, is missing.": expected - 0.5,
     }
     compare(loss, expected, mistakes, hint="See (a). Precisions add.", tolerance=THREE_DECIMALS)
+
+    def on_real_data(slope: float, variance: float) -> Tensor:
+        """The expected loss of N(slope * y, variance): an entropy plus a KL."""
+        contrast = torch.tensor([1.0, -slope])
+        error = Normal(0.0, (contrast @ torch.tensor([[1.0, 1.0], [1.0, 2.0]]) @ contrast).sqrt())
+        return error.entropy() + kl_divergence(error, Normal(0.0, variance**0.5))
+
     mistakes = {
-        "In (b), give a share between 0 and 1.": 90.0,
-        "In (b), the interval is wide, but it does not follow y, and can miss.": 1.0,
+        "In (b), the flow is unchanged, but its errors are larger than it expects.": expected,
+        "In (b), that flow knows the real noise. Ours was not retrained.": on_real_data(0.5, 0.5),
+        "In (b), the flow's mean is not y. The prior shrinks it.": on_real_data(1.0, 0.2),
+        "In (b), that is the loss if you ignore y. Give the flow's.": on_real_data(0.0, 1.0),
     }
-    hint = "See (b). From what distribution was the true x drawn?"
-    compare(coverage, 0.9, mistakes, hint=hint, tolerance=THREE_DECIMALS)
+    hint = "See (b). Find the variance of x minus the flow's mean."
+    compare(real_loss, on_real_data(0.8, 0.2), mistakes, hint=hint, tolerance=THREE_DECIMALS)
 
 
 @exercise("10.6")
 def mean_field_tail(answer: Any) -> None:
-    k_a, k_b = pair(answer, "k_a, k_b")
+    k_a, k_b = numbers(answer, "k_a", "k_b")
 
     def tail(q_variance: float, p_covariance: list[list[float]]) -> Tensor:
         """1 / a at the first a for which the precision of p^a q^(1 - a) is singular."""

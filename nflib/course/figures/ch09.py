@@ -17,10 +17,14 @@ PANELS_A_ROW = 4
 RANK_BINS = 10
 
 
-def column_panels(names: Sequence[str], ylabel: str) -> tuple[Figure, list[Axes]]:
+def column_panels(
+    names: Sequence[str], ylabel: str, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
     """A labelled panel for each column."""
     across = min(len(names), PANELS_A_ROW)
-    figure, grid = panels(across, math.ceil(len(names) / across), height=2.5, squeeze=False)
+    figure, grid = panels(
+        across, math.ceil(len(names) / across), height=2.5, squeeze=False, sharey=sharey
+    )
     for ax in grid[:, 0]:
         ax.set_ylabel(ylabel)
     axes = list(grid.flat)
@@ -39,7 +43,7 @@ def legend_above(figure: Figure) -> None:
 def overview(frame: pd.DataFrame) -> Figure:
     figure, axes = column_panels(list(frame), "rows")
     for ax, name in zip(axes, frame, strict=True):
-        ax.hist(frame[name], bins=15, color=DATA)
+        ax.hist(frame[name], bins=15, color=DATA, alpha=0.4)
     return figure
 
 
@@ -57,19 +61,23 @@ def stage(rows: Tensor, names: Sequence[str], title: str) -> Figure:
 def losses(history: History) -> Figure:
     figure, ax = panels()
     history.plot(ax)
+    next(line for line in ax.lines if line.get_label() == "validation").set_color(MODEL)
+    ax.legend()
     return figure
 
 
 def leads(contests: Mapping[str, pd.DataFrame]) -> Figure:
     """The flow's lead over each other model, with two standard errors either side."""
-    figure, axes = panels(len(contests), height=2.7, sharey=True)
-    names = list(next(iter(contests.values())).index.drop("flow"))
+    figure, axes = panels(len(contests), height=2.7, sharex=True, sharey=True)
+    names = list(next(iter(contests.values())).index.drop("default flow"))
     for ax, (title, table) in zip(axes, contests.items(), strict=True):
         table = table.reindex(names)
-        lead, error = table["flow's lead"], 2 * table["s.e."]
+        lead, error = table["lead"], 2 * table["s.e."]
         ax.errorbar(lead, range(len(names)), xerr=error, fmt="o", color=MODEL, capsize=3)
+        for k in np.flatnonzero(lead.isna()).tolist():
+            ax.text(0.5, k, "not run", ha="center", va="center", transform=ax.get_yaxis_transform())
         ax.axvline(0, color=TRUTH, linewidth=1, linestyle="--")
-        ax.set(title=f"trained on {title}", xlabel="the flow's lead (nats a row)")
+        ax.set(title=f"trained on {title}", xlabel="the default flow's lead (nats a row)")
     axes[0].set_yticks(range(len(names)), names)
     axes[0].set_ylim(len(names) - 0.5, -0.5)
     return figure
@@ -103,7 +111,7 @@ def marginals(
 
 def rank_histograms(ranks: Mapping[str, Tensor], names: Sequence[str]) -> Figure:
     """Two forecasts' ranks, over the band of two standard errors around a flat histogram."""
-    figure, axes = column_panels([f"rank of {name}" for name in names], "density")
+    figure, axes = column_panels([f"rank of {name}" for name in names], "density", sharey=True)
     for j, ax in enumerate(axes):
         for (name, rank), colour, style in zip(
             ranks.items(), (MODEL, WRONG), ("-", "--"), strict=True
@@ -112,6 +120,6 @@ def rank_histograms(ranks: Mapping[str, Tensor], names: Sequence[str]) -> Figure
             ax.stairs(heights, edges, color=colour, linewidth=2, linestyle=style, label=name)
         error = math.sqrt((RANK_BINS - 1) / len(rank))
         ax.axhspan(1 - 2 * error, 1 + 2 * error, color="0.9", zorder=0, label="calibrated")
-        ax.set_ylim(0, max(2, ax.get_ylim()[1]))
+    axes[0].set_ylim(0, max(2, axes[0].get_ylim()[1]))
     legend_above(figure)
     return figure

@@ -6,6 +6,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 from torch import Tensor
+from torch.distributions import MultivariateNormal
 
 from ...flow import Flow
 from ..plots import density_map, frame, grid_points, panels, scatter
@@ -44,6 +45,34 @@ def running_evidence(k: float, log_weights: Tensor) -> Figure:
     return figure
 
 
+def needle(posterior: MultivariateNormal, full_rank: Tensor, recipe: Tensor) -> Figure:
+    figure, (far, near) = panels(2, height=3.1)
+    labels = ("intercept $x_1$ (g)", "slope $x_2$ (g / mm)")
+    angle = torch.linspace(0, 2 * torch.pi, 200)
+    outline = (
+        posterior.mean + 3 * torch.stack([angle.cos(), angle.sin()], -1) @ posterior.scale_tril.T
+    )
+    far.plot(*outline.T, color=TRUTH, lw=0.8, label="exact, to 3 s.d.")
+    box = (-7200, 600, -4, 58)
+    scatter(
+        far,
+        full_rank,
+        box,
+        title="From the origin",
+        labels=labels,
+        colour=OTHER,
+        size=14,
+        label="full-rank",
+    )
+    near.plot(*outline.T, color=TRUTH, lw=0.8)
+    box = (-6800, -4750, 44.6, 54.7)
+    scatter(
+        near, recipe, box, title="Close up", labels=labels, colour=MODEL, size=8, label="recipe"
+    )
+    figure.legend(loc="outside lower center", ncols=3)
+    return figure
+
+
 def search_success(distances: Sequence[float], found: Mapping[float, Sequence[float]]) -> Figure:
     figure, ax = panels(height=2.8)
     for (width, shares), colour, marks in zip(
@@ -52,7 +81,9 @@ def search_success(distances: Sequence[float], found: Mapping[float, Sequence[fl
         ax.semilogx(distances, shares, marks, color=colour, label=f"width {width:g}")
     ax.set_xticks(distances, [f"{distance:g}" for distance in distances])
     ax.minorticks_off()
-    ax.set(xlabel="distance of the main mode", ylabel="share of searches that find it")
+    ax.set(
+        xlabel="distance of the main mode (logarithmic)", ylabel="share of searches that find it"
+    )
     ax.set_ylim(-0.05, 1.05)
     ax.legend(title="main mode")
     return figure
@@ -77,5 +108,5 @@ def located(
         ax.plot(*sensors.T, "^", color=TRUTH, label="sensors")
         ax.plot(*source, "*", color="white", mec=TRUTH, ms=10, label="source")
         ax.label_outer()
-    left.legend(loc="upper left", handletextpad=0.1)
+    figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     return figure

@@ -15,12 +15,14 @@ def with_numpy(x, h, low):
 
 ANSWERS = {
     "9.1": {
-        "right": [-5.641, torch.tensor(-5.6408)],
+        "right": [(-12.593, -13.286), torch.tensor([-12.5929, -13.286])],
         "wrong": {
-            "wrong sign": -9.759,
-            "two temperature columns": -5.053,
-            "Fahrenheit stretches": -3.290,
-            "has units": -7.7,
+            "the log-density": (-7.7, -7.7),
+            "You divided": (-2.807, -2.114),
+            "not their sum": (-7.364, -7.477),
+            "its width is h": (-15.365, -16.059),
+            "cut off at the bound": (-12.593, -12.593),
+            "the smaller one": (-12.593, -11.9),
         },
     },
     "9.2": {
@@ -32,7 +34,7 @@ ANSWERS = {
             "subtracted": (0.199, 0.141),
             "Both means": (0.02, 0.1),
             "add as variances": (0.02, 0.2),
-            "two numbers": 0.02,
+            "2 numbers": 0.02,
         },
     },
     "9.3": {

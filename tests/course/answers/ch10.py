@@ -64,13 +64,16 @@ ANSWERS = {
         },
     },
     "10.5": {
-        "right": [(0.614, 0.9)],
+        "right": [(0.614, 1.814)],
         "wrong": {
-            "entropy remains": (0, 0.9),
-            "prior's entropy": (1.419, 0.9),
-            "noise's entropy": (0.726, 0.9),
-            "adds 1/2": (0.114, 0.9),
-            "can miss": (0.614, 1),
+            "entropy remains": (0, 1.814),
+            "prior's entropy": (1.419, 1.814),
+            "noise's entropy": (0.726, 1.814),
+            "adds 1/2": (0.114, 1.814),
+            "larger than it expects": (0.614, 0.614),
+            "not retrained": (0.614, 1.072),
+            "shrinks it": (0.614, 2.614),
+            "ignore y": (0.614, 1.419),
         },
     },
     "10.6": {
