@@ -480,7 +480,6 @@ course.table({name: {k: f"{x:.3g}" for k, x in row.items()} for name, row in fou
 # but the tail was *assumed*, not learned. More bins or more spline layers cannot change it (exercise
 # 8.6). The other remedy is a layer that lets the slope of $f$ grow without limit. The library's recipes
 # have one: far out its $g$ is logarithmic, so its $f$ is exponential and stretches the base's tails.
-# [Chapter 11](11_clinic.py) tries it on this distribution.
 #
 # ## Affine against spline
 #
