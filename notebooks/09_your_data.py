@@ -70,8 +70,9 @@ MAX_ROWS = 10_000  # a longer table is thinned at random, to keep the chapter qu
 CSV_OPTIONS = dict(sep=",", decimal=".", encoding="utf-8")
 
 # %% [markdown]
-# The folded code reads the file into `frame`, lists `bounds` for its `d` columns, and stops at anything that
-# is not a number. It drops incomplete rows, which is harmless only if the gaps have nothing to do with the
+# The folded code reads the file into `frame`, and stops at anything that is not a number. For its `d`
+# columns it lists `bounds` (as a tensor, `limits`) and the `facts` shown below.
+# It drops incomplete rows, which is harmless only if the gaps have nothing to do with the
 # values. Its flag `shipped` turns off our assertions about Seattle when the table is yours.
 
 
@@ -209,8 +210,8 @@ else:
 #
 # The cure is **dequantization**. A value $x$ recorded in steps of $h$ stands for the whole cell from
 # $x - h/2$ to $x + h/2$, so we replace it by a uniform draw from that cell, cut off at any bound. The
-# fit estimates $h$ for each column with many ties, and spreads it afresh in each batch. We spread our own
-# rows once, into `x_train` and `x_test`, and then try the spike on the most tied column.
+# fit estimates $h$ for each column with many ties, and spreads it afresh in each batch. We spread
+# `recorded_train` and `recorded_test` once, into `x_train` and `x_test`, and then try the spike on the most tied column.
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
 recorded_train, recorded_test = (torch.tensor(t.to_numpy()) for t in (train, test))
@@ -290,7 +291,7 @@ course.slider(
 )
 
 # %% [markdown]
-# Move the slider from left to right. The logarithm opens the wall of dry days into a cluster of its own.
+# Move the slider through the `stages`. The logarithm opens the wall of dry days into a cluster of its own.
 # The next two layers mostly change the numbers on the axes, and the splines are left to merge two clusters.
 #
 # These layers make the fit indifferent to units. If we multiply every column by 1,000 and fit again, the
@@ -318,7 +319,7 @@ assert torch.isclose(flow.log_prob(row), by_hand)
 # %% [markdown]
 # ### 4. It holds rows back
 #
-# The fit keeps 15% of your rows as chapter 4's validation set. They decide when to stop, and which
+# The fit keeps 15% of your rows as a validation set (chapter 4). They decide when to stop, and which
 # running average of the weights to keep. They also help to set the fixed layers and the mixtures below, so
 # they are no test set.
 

@@ -337,9 +337,9 @@ assert abs(flexible["P(τ < 1)"] - truth["P(τ < 1)"]) < 0.04
 # the next: the weights have noticed the thinly covered tip.
 #
 # Now we can read the warnings. The share of draws that the weights "keep" is $\mathrm{ESS} / n$. A fit warns
-# when that is below 10%, or when it is below 80% and $k > 0.7$. It uses its own, smaller set of draws, and one
+# when that is below 10%, or when it is below 80% and $k > 0.7$. Its `history` uses a smaller set of draws, and one
 # huge weight can ruin an ESS, so for any of the three its figures may be far from our table's. Exercise 10.4
-# follows its advice to try another parametrization.
+# follows the warnings' advice to try another parametrization.
 #
 # ## A badly scaled regression
 #

@@ -247,7 +247,7 @@ assert math.isclose(total_mass(rescale, 2, reach=200), predicted_mass, rel_tol=1
 # f(z) = z + \frac{\beta z}{\alpha + \lvert z \rvert}.
 # $$
 #
-# `constrain` turns two free numbers $a$ and $b$ into $\alpha$ and $\beta$.
+# `constrain` turns two free numbers $a$ and $b$ into $\alpha$ and $\beta$; `softplus(b)` is $\log(1 + e^b)$.
 # We hold $b = -2$ and vary $\alpha$.
 
 
