@@ -54,7 +54,7 @@ def slider(
         '<label style="display:flex;flex-wrap:wrap;gap:.2em .7em;align-items:center;'
         f'justify-content:center;margin:.4em">{html.escape(label)} <input type="range" min="0" '
         f'max="{len(values) - 1}" value="{start}" autocomplete="off" oninput="{ON_INPUT}" '
-        'style="flex:1 1 9em;max-width:22em">'
+        'style="flex:1 1 6em;min-width:0;max-width:22em">'
         # A fixed width, or the track would move under the pointer.
         f'<output style="width:{max(map(len, names)) + 1}ch;white-space:nowrap">{names[start]}</output>'
         "</label>"
