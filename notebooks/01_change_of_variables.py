@@ -39,7 +39,7 @@ import nflib
 from nflib import course
 from nflib.course.figures import ch01 as figures
 
-course.setup()
+course.setup()  # sets the figures' style, and a seed so that runs repeat
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## What a flow is for
@@ -72,10 +72,10 @@ course.show(
 # ### Simple noise, bent into shape
 #
 # A **normalizing flow** draws $z$ from a simple **base density** $p_Z$ and bends it with
-# an invertible map $f$:
+# an invertible map $f$. We write $g$ for the inverse, $f^{-1}$:
 #
 # $$
-# z \sim p_Z, \qquad x = f(z), \qquad z = g(x), \quad \text{where } g = f^{-1}.
+# z \sim p_Z, \qquad x = f(z), \qquad z = g(x).
 # $$
 #
 # Sampling is easy: draw $z$ and apply $f$. Our task is to find $p_X$, the density of $x$.
@@ -83,6 +83,9 @@ course.show(
 # %% [markdown]
 # The base is usually the standard normal, $\mathcal{N}(0, 1)$. Then $g$ turns data into
 # normal noise, which explains "normalizing"; points "flow" through a chain of such maps.
+# (We write $\mathcal{N}(\mu, \sigma^2)$ with the variance, but PyTorch's `Normal(mu, sigma)`
+# takes the standard deviation.)
+#
 # Later $x$ will be a row of a table, an image, or the unknowns of a Bayesian model, and
 # $f$ will be learned. For now $x$ is one number and we choose $f$ ourselves.
 #
@@ -210,7 +213,10 @@ course.slider(
 # $F_X(t) = P(x \le t)$, and likewise for $z$. If $f$ is increasing, $f(z) \le t$ exactly when $z \le g(t)$. So
 #
 # $$
-# F_X(t) = P\big(f(z) \le t\big) = P\big(z \le g(t)\big) = F_Z\big(g(t)\big).
+# \begin{aligned}
+# F_X(t) &= P\big(f(z) \le t\big) \\
+#        &= P\big(z \le g(t)\big) = F_Z\big(g(t)\big).
+# \end{aligned}
 # $$
 #
 # Differentiate both ends, using the chain rule on the right:
@@ -222,8 +228,8 @@ course.slider(
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Decreasing maps, and the formula
 #
-# If $f$ is decreasing, the inequality flips: $F_X(t) = P\big(z \ge g(t)\big) = 1 - F_Z\big(g(t)\big)$,
-# whose derivative is $-p_Z\big(g(t)\big)\, g'(t)$. Now $g'$ is negative, so $-g' = \lvert g' \rvert$.
+# If $f$ is decreasing, the inequality flips: $F_X(t) = P\big(z \ge g(t)\big)$. That is
+# $1 - F_Z\big(g(t)\big)$, whose derivative is $-p_Z\big(g(t)\big)\, g'(t)$. Now $g'$ is negative, so $-g' = \lvert g' \rvert$.
 # One **change-of-variables formula** covers both cases (writing $x$ for $t$):
 #
 # $$
@@ -232,13 +238,15 @@ course.slider(
 
 # %% [markdown]
 # At any $x$ that $f$ never reaches, the density is zero. In code, we can leave the
-# derivative to PyTorch's automatic differentiation.
+# derivative to PyTorch's automatic differentiation, *autograd*: `torch.func.grad(h)` returns
+# a new function, the gradient of `h`. Our `density_from(g)` also returns a function, $p_X$.
 
 
 # %%
 def slope(function, points):
     # Each output depends on its own input only, so the sum's gradient is the slopes.
-    return torch.func.grad(lambda u: function(u).sum())(points)
+    gradient = torch.func.grad(lambda u: function(u).sum())
+    return gradient(points)
 
 
 def density_from(g):
@@ -250,9 +258,11 @@ print(f"the formula: area {area(p_X, -5, 5):.3f}, gap {gap(p_X, x, -4, 4):.3f}")
 assert abs(area(p_X, -5, 5) - 1) < 1e-4 and gap(p_X, x, -4, 4) < 0.03
 
 # %% [markdown]
+# The area is 1 and the gap is down to noise: the formula fits.
+#
 # ### A map with a knob
 #
-# The formula fits. Now replace the 4 in our map by a parameter $a$, and turn the knob.
+# Now replace the 4 in our map by a parameter $a$, and turn the knob.
 
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
@@ -282,9 +292,11 @@ course.slider(
 # which turns $dx$ into $\lvert f'(z) \rvert\, dz$:
 #
 # $$
+# \begin{aligned}
 # \int p_X(x)\, dx
-# = \int p_Z(z)\, \underbrace{\lvert g'(f(z)) \rvert\, \lvert f'(z) \rvert}_{=\,1}\, dz
-# = \int p_Z(z)\, dz = 1 .
+# &= \int p_Z(z)\, \underbrace{\lvert g'(f(z)) \rvert\, \lvert f'(z) \rvert}_{=\,1}\, dz \\
+# &= \int p_Z(z)\, dz = 1 .
+# \end{aligned}
 # $$
 #
 # The map moves probability mass about, and neither makes nor destroys any.
@@ -311,13 +323,14 @@ assert abs(before - after) < 1e-4
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Which sign does the log-det take?
 #
-# It depends on which map you differentiate. At matching points $x = f(z)$ we have
+# It depends on which map you differentiate: **add** the log-det of $g$ (data to base), or
+# **subtract** that of $f$ (base to data). At matching points $x = f(z)$ we have
 # $g'(x) = 1 / f'(z)$, so
 #
 # $$
 # \begin{aligned}
-# \log p_X(x) &= \log p_Z(g(x)) + \log\lvert g'(x)\rvert && \text{(data to base: add)} \\
-#             &= \log p_Z(z) - \log\lvert f'(z)\rvert && \text{(base to data: subtract).}
+# \log p_X(x) &= \log p_Z(g(x)) + \log\lvert g'(x)\rvert \\
+#             &= \log p_Z(z) - \log\lvert f'(z)\rvert .
 # \end{aligned}
 # $$
 #
@@ -354,7 +367,8 @@ assert wrong_sign > 2
 # %%
 def gaussian_loss(data):
     mu, sigma = data.mean(), data.std()
-    return -density_from(lambda x: (x - mu) / sigma)(data).log().mean().item()
+    density = density_from(lambda x: (x - mu) / sigma)
+    return -density(data).log().mean().item()
 
 
 in_mm, in_m = gaussian_loss(flippers), gaussian_loss(flippers / 1000)
@@ -423,72 +437,85 @@ course.show(
 # and its slope is continuous except at isolated kinks. It must still be invertible, with
 # non-zero slope.
 #
-# It cannot be relaxed to "piecewise continuous". A jump leaves a hole in which $g$ is
-# undefined, and continuity promises no useful slope: exercise 1.6 builds a continuous,
-# strictly increasing map whose output has no density.
+# It cannot be relaxed to "piecewise continuous", because continuity promises no useful
+# slope. Exercise 1.6 builds a continuous, strictly increasing map whose output has no
+# density at all.
 
 # %% [markdown]
-# > **Predict.** Three maps break our conditions: $z^3$, the ReLU $\max(z, 0)$, and $z^2$.
+# A jump between two smooth pieces is a milder fault. The formula survives, but the map skips
+# an interval of $x$, and a data point there would have zero density and an infinite loss.
+#
+# > **Predict.** Three more maps break our conditions: $z^3$, the ReLU $\max(z, 0)$, and $z^2$.
 # > Which is invertible? What will each histogram do at $x = 0$?
 
 # %%
-# The formula, applied regardless, with the nearest thing to an inverse of each map.
 p_cube = density_from(lambda x: x.sign() * x.abs() ** (1 / 3))
-p_relu = density_from(lambda x: torch.where(x > 0, x, -torch.inf))  # zero for x < 0
-p_root = density_from(torch.sqrt)
+p_root = density_from(torch.sqrt)  # the square's inverse, if z is positive
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
+# Where x > 0 the ReLU is the identity, and it never reaches x < 0.
 troubled = {
     "A flat point: $z^3$": figures.Case(lambda z: z**3, p_cube, (-2, 2)),
-    "A flat piece: ReLU": figures.Case(torch.relu, p_relu, (-1, 3)),
-    "A fold: $z^2$": figures.Case(torch.square, p_root, (0, 3)),
+    "A flat piece: ReLU": figures.Case(
+        torch.relu, lambda x: p_Z(x) * (x > 0), (-1, 3), fails=True, lump="half of all draws"
+    ),
+    "A fold: $z^2$": figures.Case(torch.square, p_root, (0, 3), fails=True),
 }
 course.show(
     figures.gallery(z, troubled, top=1.5),
-    "All three histograms shoot off the top at zero. The formula follows the cube's "
-    "spike, misses the ReLU's single tall bar, and is half as high as the square's.",
+    "The formula follows the cube's spike at zero. It misses the half of the ReLU's "
+    "draws that an arrow marks at zero, and is half as high as the square's histogram.",
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
-# **Three kinds of trouble.** For $z^3$ the density is unbounded. For the ReLU the formula
-# misses a lump of probability at $0$. For $z^2$, with $g(x) = \sqrt{x}$, it finds only half
-# the draws.
+# **Three kinds of trouble,** if we apply the formula regardless: an unbounded density, a missed
+# lump of probability, and a curve half as high as it should be.
 
 # %% [markdown]
 # **A flat point.** The cube is smooth and strictly increasing, so it has an inverse,
 # $g(x) = x^{1/3}$. But $f'(0) = 0$, and $g'(x) = \tfrac13 \lvert x\rvert^{-2/3}$ grows
-# without bound near $0$. The formula is right at every other point and the area is still
-# 1, yet a single data point near $0$ could make the loss as low as you like. Strictly
-# monotonic gives an inverse, but not yet a well-behaved density.
-#
+# without bound near $0$: ever narrower histogram bars there are ever taller. The spike is thin
+# enough to have a finite area, and away from $0$ the formula is right. Yet a single data point
+# near $0$ could make the loss as low as you like. Strictly monotonic gives an inverse, but
+# not yet a well-behaved density.
+
+# %%
+heights = []
+for width in (1e-2, 1e-4, 1e-6):
+    share = ((z**3).abs() < width / 2).float().mean()
+    heights.append(share / width)
+    print(f"bar of width {width:.0e}: height {heights[-1]:4.0f}, area {share:.3f}")
+
+away = gap(p_cube, z**3, 0.1, 4)
+print(f"gap away from zero {away:.3f}")
+assert heights[2] > 10 * heights[1] > 100 * heights[0] and share < 0.01 and away < 0.03
+
+# %% [markdown]
 # **A flat piece.** The ReLU sends every negative $z$ to exactly $0$. That one point has
 # probability $\tfrac12$, which no density can describe.
-#
-# **A fold.** The square sends both $\sqrt{x}$ and $-\sqrt{x}$ to $x$. There is a density,
-# but it needs a term for each *branch* $g_k$ of the inverse, since their probabilities add:
+
+# %%
+at_zero = (torch.relu(z) == 0).float().mean()
+print(f"share of draws at exactly zero {at_zero:.3f}")
+assert abs(at_zero - 0.5) < 0.005
+
+# %% [markdown]
+# **A fold.** The square sends both $\sqrt{x}$ and $-\sqrt{x}$ to $x$, and our curve counted
+# only the first. There is a density, but it needs a term for each *branch* $g_b$ of the
+# inverse, since their probabilities add:
 #
 # $$
-# p_X(x) = \sum_k p_Z\big(g_k(x)\big)\, \lvert g_k'(x) \rvert .
+# p_X(x) = \sum_b p_Z\big(g_b(x)\big)\, \lvert g_b'(x) \rvert .
 # $$
 #
 # Finding every branch of a neural network is impractical, which is why flows are built to
-# have just one. Let us check all three claims.
+# have just one.
 
 # %%
-heights = [((z**3).abs() < h).float().mean() / (2 * h) for h in (1e-2, 1e-4, 1e-6)]
-away = gap(p_cube, z**3, 0.1, 4)
-print("cube: ever narrower bars at zero have heights", *(f"{h:.0f}" for h in heights))
-print(f"cube: gap away from zero {away:.3f}")
-assert heights[2] > 10 * heights[1] > 100 * heights[0] and away < 0.03
-
-at_zero = (torch.relu(z) == 0).float().mean()
-print(f"ReLU: share of draws at exactly zero {at_zero:.3f}")
-assert abs(at_zero - 0.5) < 0.005
-
 p_minus_root = density_from(lambda x: -x.sqrt())
 one = gap(p_root, z**2, 0.1, 4)
 both = gap(lambda x: p_root(x) + p_minus_root(x), z**2, 0.1, 4)
-print(f"square: gap with one branch {one:.3f}, with both {both:.3f}")
+print(f"gap with one branch {one:.3f}, with both {both:.3f}")
 assert one > 0.3 and both < 0.03
 
 # %% [markdown]
@@ -513,7 +540,8 @@ assert one > 0.3 and both < 0.03
 # $F(x) = 1 - e^{-4x}$. Solving $z = F(x)$ gives $x = -\tfrac14 \log(1 - z)$.
 #
 # A normal base does just as well. Write $\Phi$ for the standard normal CDF. For a normal $z$
-# and $0 < t < 1$, we have $P(\Phi(z) \le t) = \Phi(\Phi^{-1}(t)) = t$. So $\Phi(z)$ is uniform, and
+# and $0 < t < 1$, we have $\Phi(z) \le t$ exactly when $z \le \Phi^{-1}(t)$, which has
+# probability $\Phi(\Phi^{-1}(t)) = t$. So $\Phi(z)$ is uniform, and
 # $x = F^{-1}(\Phi(z))$ has density $p$.
 
 
@@ -542,8 +570,9 @@ course.show(
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
-# **A map made to order.** The inverse CDF is least steep where the density should be
-# highest, here near $x = 0$, and so crowds the draws there.
+# **A map made to order.** Twenty evenly spaced $z$ (blue) go up to the curve and across to
+# $x$ (orange). They crowd where the inverse CDF is least steep, which is where the density
+# should be highest.
 
 # %% [markdown]
 # With real data we do not know $F$, so the map has to be learned. That is the subject of
@@ -559,7 +588,7 @@ course.show(
 # ### A flow is a base, a map and a direction
 #
 # `Affine` scales and shifts, `Exp` exponentiates, and `Stack` applies them in turn, giving
-# $x = \exp(0.5 + 0.7 z)$. The word `"forward"` says that these layers are $f$;
+# $x = \exp(0.5 + 0.7 z)$. `Flow` joins them to a base, and `"forward"` says that they are $f$;
 # `"reverse"` would make them $g$.
 
 # %% slideshow={"slide_type": "fragment"}
@@ -567,7 +596,9 @@ layers = nflib.Stack(nflib.Affine(1, shift=0.5, scale=0.7), nflib.Exp())
 flow = nflib.Flow(nflib.StandardNormal(1), layers, parametrization="forward")
 
 # %% [markdown]
-# Each `1` is the dimension. Points are rows, so $n$ of them have shape `(n, 1)`.
+# Each `1` is the dimension. Points are rows, so $n$ of them have shape `(n, 1)`: indexing with
+# `[:, None]` turns shape `(n,)` into that, and `[:, 0]` turns it back. The stack adds up its
+# layers' log-dets. In [chapter 3](03_stacking.py) you will see why, and write one yourself.
 #
 # On paper, $g(x) = (\log x - 0.5)/0.7$ and $g'(x) = 1/(0.7x)$, so
 #
@@ -575,8 +606,9 @@ flow = nflib.Flow(nflib.StandardNormal(1), layers, parametrization="forward")
 # \log p_X(x) = \log p_Z\!\left(\frac{\log x - 0.5}{0.7}\right) - \log(0.7x).
 # $$
 #
-# This is the *log-normal* density, which PyTorch knows in closed form. The flow, our
-# formula and PyTorch's should agree.
+# This is the *log-normal* density, which PyTorch knows in closed form. To **score** a point is
+# to find its log-density, and the flow's `log_prob` does so by going from data to base and
+# adding the log-det. The flow, our formula and PyTorch's should agree.
 
 # %%
 points = torch.tensor([0.2, 1.0, 2.5, 8.0])
@@ -586,17 +618,15 @@ by_flow = flow.log_prob(points[:, None])
 by_hand = p_Z((points.log() - 0.5) / 0.7).log() - (0.7 * points).log()
 by_torch = closed_form.log_prob(points)
 
-columns = [f"x = {point:g}" for point in points]
-rows = {"nflib": by_flow, "by hand": by_hand, "closed form": by_torch}
-course.table({way: dict(zip(columns, row, strict=True)) for way, row in rows.items()})
+print("nflib:      ", by_flow.detach())  # detach drops the gradients kept for training
+print("by hand:    ", by_hand)
+print("closed form:", by_torch)
 assert torch.allclose(by_flow, by_hand, atol=1e-5)
 assert torch.allclose(by_flow, by_torch, atol=1e-5)
 
 # %% [markdown]
-# To **score** a point is to find its log-density. `log_prob` does that by going from data to
-# base and adding the log-det. `rsample_and_log_prob` goes from base
-# to data and subtracts it, returning new draws together with their log-densities. (Its results
-# carry gradients for training, which `detach` drops.)
+# `rsample_and_log_prob` goes the other way, from base to data, and subtracts the log-det. It
+# returns new draws together with their log-densities.
 
 # %%
 draws, log_p = flow.rsample_and_log_prob(100_000)
@@ -680,13 +710,19 @@ course.check("1.2", proportion_log_prob)
 # From $x = 1/(1 + e^{-z})$ we get $e^{-z} = (1 - x)/x$, so
 #
 # $$
-# g(x) = \log x - \log(1 - x), \qquad g'(x) = \frac1x + \frac1{1 - x} = \frac{1}{x(1 - x)} .
+# \begin{aligned}
+# g(x) &= \log x - \log(1 - x), \\
+# g'(x) &= \frac1x + \frac1{1 - x} = \frac{1}{x(1 - x)} .
+# \end{aligned}
 # $$
 #
 # We differentiated the map from data to base, so its log-det is added:
 #
 # $$
-# \log p_X(x) = -\tfrac12 g(x)^2 - \tfrac12 \log 2\pi - \log x - \log(1 - x).
+# \begin{aligned}
+# \log p_X(x) = {} & -\tfrac12 g(x)^2 - \tfrac12 \log 2\pi \\
+# & - \log x - \log(1 - x).
+# \end{aligned}
 # $$
 #
 # The sigmoid's slope is at most $\tfrac14$. It squeezes everywhere, so the log-det should be
@@ -816,7 +852,7 @@ course.check("1.5", fold_density)
 # p_X(t) = \frac{p_Z(1 + \sqrt t)}{2\sqrt t} + \frac{p_Z(1 - \sqrt t)}{2\sqrt t}.
 # $$
 #
-# These are the terms $p_Z(g_k(t))\,\lvert g_k'(t)\rvert$ of the branches $1 \pm \sqrt t$. For $z^2$
+# These are the terms $p_Z(g_b(t))\,\lvert g_b'(t)\rvert$ of the branches $1 \pm \sqrt t$. For $z^2$
 # the two terms were equal. Here the left branch is nearer to the base's peak and carries more,
 # so doubling one term would be wrong.
 #
@@ -863,7 +899,10 @@ course.check("1.6", answer)
 # in each round like an independent fair coin, so $\mathbb{E}[k] = n/2$ and
 #
 # $$
-# \mathbb{E}[-\log p_X(x)] = \tfrac n2 \log \tfrac12 + \tfrac n2 \log \tfrac32 = \tfrac n2 \log \tfrac34 .
+# \begin{aligned}
+# \mathbb{E}[-\log p_X(x)] &= \tfrac n2 \log \tfrac12 + \tfrac n2 \log \tfrac32 \\
+# &= \tfrac n2 \log \tfrac34 .
+# \end{aligned}
 # $$
 #
 # For $n = 10$ this is $-1.438$. It falls without limit as $n$ grows: the mass is crowding onto
@@ -875,7 +914,10 @@ course.check("1.6", answer)
 # $(\tfrac14)^k (\tfrac34)^{n-k}$, which is largest when $k$ is smallest. So
 #
 # $$
-# \text{length of } A_n \le \Big(2 \cdot (\tfrac14)^{0.45} (\tfrac34)^{0.55}\Big)^n < 0.92^n \to 0 .
+# \begin{aligned}
+# \text{length of } A_n &\le \Big(2 \cdot (\tfrac14)^{0.45} (\tfrac34)^{0.55}\Big)^n \\
+# &< 0.92^n \to 0 .
+# \end{aligned}
 # $$
 #
 # Suppose that $x$ had a density $p$. Choose $M$ so large that the region where $p > M$ holds

@@ -32,6 +32,7 @@ import timeit
 
 import torch
 from torch import nn
+from torch.autograd.functional import jacobian
 
 import nflib
 from nflib import course
@@ -75,8 +76,10 @@ course.slider(
 # component of $a_2 = (A_{12}, A_{22})$ along $n$. So
 #
 # $$
-# \text{area} = \lVert a_1\rVert \, \lvert n \cdot a_2\rvert
-# = \lvert A_{11}A_{22} - A_{21}A_{12}\rvert = \lvert\det A\rvert .
+# \begin{aligned}
+# \text{area} &= \lVert a_1\rVert \, \lvert n \cdot a_2\rvert \\
+# &= \lvert A_{11}A_{22} - A_{21}A_{12}\rvert = \lvert\det A\rvert .
+# \end{aligned}
 # $$
 #
 # Any region can be tiled with small squares, and $A$ treats them all alike, so every area is
@@ -99,6 +102,11 @@ course.slider(
 # $$
 # g:\quad z_2 = x_2 \, e^{-x_1/3}, \qquad z_1 = x_1 - \sin z_2 .
 # $$
+
+# %% [markdown]
+# In code, a point's coordinates lie along the last axis. The index `...` stands for all the axes
+# before it, so `z[..., 0]` is $z_1$ for one point or for a whole batch. `torch.stack` with axis `-1`
+# joins coordinates back into points.
 
 
 # %%
@@ -125,27 +133,23 @@ assert torch.allclose(g(x), z)
 # step $\delta$,
 #
 # $$
-# f(z + \delta) \approx f(z) + J_f(z)\,\delta, \qquad
-# [J_f(z)]_{ij} = \frac{\partial x_i}{\partial z_j}.
+# \begin{gathered}
+# f(z + \delta) \approx f(z) + J_f(z)\,\delta, \\
+# [J_f(z)]_{ij} = \partial x_i / \partial z_j .
+# \end{gathered}
 # $$
 #
 # So a small square at $z$ becomes, very nearly, a parallelogram with $\lvert\det J_f(z)\rvert$ times
 # its area.
 
 # %% [markdown]
-# PyTorch's automatic differentiation, *autograd*, gives us the matrix. `jacrev` turns a function of
-# one point into a function that returns its Jacobian, and `vmap` applies that to each row of a batch.
-
+# Let us watch that happen to a square of side $h$, with its lower left corner at $(0.5, 0.5)$.
+# Autograd gives us the matrix there: PyTorch's `jacobian` takes a function and one point.
 
 # %%
-def jacobian(function, points):
-    """The Jacobian at each of n points: (n, d) -> (n, d, d)."""
-    return torch.func.vmap(torch.func.jacrev(function))(points)
-
-
 corner = torch.tensor([0.5, 0.5])
-J = jacobian(f, corner[None])[0]
-print(J)
+J = jacobian(f, corner)
+print(f"J_f at the corner:\n{J}")
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.slider(
@@ -157,7 +161,7 @@ course.slider(
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
-# Shrink the square. Its curved image settles into the dashed parallelogram that the Jacobian
+# Shrink the square towards its ringed corner. Its curved image settles into the dashed parallelogram that the Jacobian
 # predicts. Across the middle panel, the cells grow from left to right: the factor is *local*.
 
 # %% [markdown]
@@ -167,7 +171,8 @@ course.slider(
 # $$
 # \begin{aligned}
 # J_f(z) &= \begin{pmatrix} 1 & \cos z_2 \\ \tfrac13 z_2 s & s + \tfrac13 z_2 s \cos z_2 \end{pmatrix}, \\
-# \det J_f(z) &= s + \tfrac13 z_2 s \cos z_2 - \tfrac13 z_2 s \cos z_2 = e^{x_1/3}.
+# \det J_f(z) &= s + \tfrac13 z_2 s \cos z_2 - \tfrac13 z_2 s \cos z_2 \\
+# &= e^{x_1/3}.
 # \end{aligned}
 # $$
 #
@@ -217,10 +222,13 @@ assert torch.isclose(ratios[0.01], by_hand, rtol=0.01)
 # $f$ reaches, substituting $x = f(z)$ and $dx = \lvert\det J_f(z)\rvert\,dz$ gives
 #
 # $$
-# \int_B p_X(x)\,dx = \int_{g(B)} p_X(f(z))\,\lvert\det J_f(z)\rvert\,dz = \int_{g(B)} p_Z(z)\,dz .
+# \begin{aligned}
+# \int_B p_X(x)\,dx &= \int_{g(B)} p_X(f(z))\,\lvert\det J_f(z)\rvert\,dz \\
+# &= \int_{g(B)} p_Z(z)\,dz .
+# \end{aligned}
 # $$
 #
-# The right side is the probability that $z$ lies in $g(B)$, which is the probability that $x$ lies in
+# The last integral is the probability that $z$ lies in $g(B)$, which is the probability that $x$ lies in
 # $B$. So our $p_X$ gives every region its correct probability, and its total is 1: mass is conserved.
 # Where $f$ does not reach, $p_X$ is zero.
 
@@ -238,14 +246,20 @@ assert torch.isclose(ratios[0.01], by_hand, rtol=0.01)
 # $\det J_g(x) = 1 / \det J_f(z)$. What $f$ expands, $g$ shrinks.
 
 # %% [markdown]
-# It is tempting to shorten this to "$J_g = J_f^{-1}$", and then to feed the same point to both. For a
+# It is tempting to shorten this to $J_g = J_f^{-1}$, and then to feed the same point to both. For a
 # linear map no harm is done, because its Jacobian is the same everywhere. For the fan it is simply
 # wrong.
 
+
 # %%
-J_g = jacobian(g, x)
-matching = jacobian(f, g(x)).inverse()
-same_point = jacobian(f, x).inverse()
+def jacobians(function, points):
+    """The Jacobian at each of n points: (n, d) -> (n, d, d)."""
+    return torch.stack([jacobian(function, point) for point in points])
+
+
+J_g = jacobians(g, x)
+matching = jacobians(f, g(x)).inverse()
+same_point = jacobians(f, x).inverse()
 
 print(f"J_g(x) against the inverse of J_f(g(x)): {(J_g - matching).abs().max():.1e}")
 print(f"J_g(x) against the inverse of J_f(x):    {(J_g - same_point).abs().max():.1e}")
@@ -255,11 +269,11 @@ assert not torch.allclose(J_g, same_point, atol=0.01)
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ### Two forms of one formula
 #
-# Take logarithms. The **log-det**, $\log\lvert\det J\rvert$, now earns its name:
+# Take logarithms. The **log-det**, $\log\lvert\det J\rvert$, now earns its name. At $x = f(z)$,
 #
 # $$
 # \begin{aligned}
-# \log p_X(x) &= \log p_Z(z) - \log\lvert\det J_f(z)\rvert && \text{at } x = f(z), \\
+# \log p_X(x) &= \log p_Z(z) - \log\lvert\det J_f(z)\rvert, \\
 # \log p_X(x) &= \log p_Z(g(x)) + \log\lvert\det J_g(x)\rvert .
 # \end{aligned}
 # $$
@@ -299,16 +313,19 @@ course.show(
 
 # %% [markdown]
 # Pictures forgive too much, so we ask for two numbers: the total mass, and the probability of the
-# dashed window, which we can also get by counting draws. Three common mistakes take the same test.
+# dashed window, which we can also get by counting draws. Three common mistakes take the same test:
+# leaving the log-det out, giving it the wrong sign, and taking $J_f$ at $x$ instead of at $z$.
+#
 # A count is noisy, so we allow it four **standard errors**. The standard error of an average is the
-# standard deviation of its terms over the square root of their number.
+# standard deviation of its terms over the square root of their number. (`course.table` prints the results.)
 
 # %%
 candidates = {
     "the formula": log_p_X,
     "no log-det": lambda x: log_p_Z(g(x)),
     "wrong sign": lambda x: log_p_Z(g(x)) + x[..., 0] / 3,
-    "J_f taken at x": lambda x: log_p_Z(g(x)) - f(x)[..., 0] / 3,
+    # The log-det of f at any point is a third of its image's first coordinate.
+    "Jacobian taken at x": lambda x: log_p_Z(g(x)) - f(x)[..., 0] / 3,
 }
 
 
@@ -323,7 +340,8 @@ def masses(log_p):
 rows = {name: masses(log_p) for name, log_p in candidates.items()}
 
 # %%
-(left, right, bottom, top), (x1, x2) = window, draws.T
+left, right, bottom, top = window
+x1, x2 = draws.T
 counted = ((left < x1) & (x1 < right) & (bottom < x2) & (x2 < top)).double().mean()
 course.table({"counting draws": {"total": 1.0, "window": counted}, **rows})
 
@@ -343,7 +361,23 @@ for name, row in rows.items():
 # ### Every Gaussian is a flow
 #
 # Let $z \sim \mathcal{N}(0, I)$ and $x = Az + \mu$, with $A$ invertible. Then
-# $g(x) = A^{-1}(x - \mu)$ and $J_f = A$ everywhere. With $\Sigma = AA^\top$, the formula gives
+# $g(x) = A^{-1}(x - \mu)$ and $J_f = A$ everywhere. Write $\Sigma = AA^\top$.
+
+# %% [markdown]
+# The base density is $(2\pi)^{-d/2}\exp(-\tfrac12\lVert z\rVert^2)$, and at $z = g(x)$,
+#
+# $$
+# \begin{aligned}
+# \lVert z\rVert^2 &= (x - \mu)^\top (A^{-1})^\top A^{-1} (x - \mu) \\
+# &= (x - \mu)^\top \Sigma^{-1} (x - \mu).
+# \end{aligned}
+# $$
+#
+# We must divide that density by $\lvert\det A\rvert$. Transposing leaves a determinant alone, so
+# $\det\Sigma = (\det A)^2$ and $\lvert\det A\rvert = \sqrt{\det\Sigma}$.
+
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# The change-of-variables formula therefore gives
 #
 # $$
 # p_X(x) = \frac{\exp\!\big(-\tfrac12 (x - \mu)^\top \Sigma^{-1} (x - \mu)\big)}
@@ -354,27 +388,17 @@ for name, row in rows.items():
 # factor of a linear map.
 
 # %% [markdown]
-# To derive it, start from the base density, $(2\pi)^{-d/2}\exp(-\tfrac12\lVert z\rVert^2)$. At
-# $z = g(x)$,
-#
-# $$
-# \lVert z\rVert^2 = (x - \mu)^\top (A^{-1})^\top A^{-1} (x - \mu)
-# = (x - \mu)^\top \Sigma^{-1} (x - \mu).
-# $$
-#
-# We then divide by $\lvert\det A\rvert$, which is $\sqrt{\det\Sigma}$ because
-# $\det\Sigma = \det A \,\det A^\top = (\det A)^2$. Every positive definite $\Sigma$ can be written as
-# $AA^\top$, so every Gaussian density arises in this way. In code, `slogdet` returns the sign of a
-# determinant and the logarithm of its absolute value.
+# Any invertible covariance matrix can be written as $AA^\top$, so every Gaussian density arises in
+# this way. In code, `slogdet` returns the sign of a determinant and, as `logabsdet`, its log-det.
 
 # %%
 A = torch.tensor([[0.5, 2.0, 0.0], [1.5, 1.0, -1.0], [0.0, 0.7, 2.0]])
 mu = torch.tensor([1.0, -2.0, 0.5])
 
-z3 = torch.randn(4, 3)
-x3 = z3 @ A.T + mu  # points are rows, so A z becomes z @ A.T
-ours = log_p_Z(z3) - A.slogdet().logabsdet
-theirs = torch.distributions.MultivariateNormal(mu, A @ A.T).log_prob(x3)
+z = torch.randn(4, 3)
+x = z @ A.T + mu  # points are rows, so A z becomes z @ A.T
+ours = log_p_Z(z) - A.slogdet().logabsdet
+theirs = torch.distributions.MultivariateNormal(mu, A @ A.T).log_prob(x)
 
 print("change of variables:", ours, "\ntorch.distributions:", theirs)
 assert torch.allclose(ours, theirs)
@@ -387,7 +411,10 @@ assert torch.allclose(ours, theirs)
 # into a radius and the other into an angle:
 #
 # $$
-# r = \sqrt{-2\log z_1}, \qquad \varphi = 2\pi z_2, \qquad x = (r\cos\varphi,\ r\sin\varphi).
+# \begin{gathered}
+# r = \sqrt{-2\log z_1}, \qquad \varphi = 2\pi z_2, \\
+# x = (r\cos\varphi,\ r\sin\varphi).
+# \end{gathered}
 # $$
 #
 # > **Predict.** Both $x_1$ and $x_2$ are built from the same radius and angle. Can they be
@@ -404,23 +431,25 @@ def box_muller(z):
 course.show(
     figures.equal_cells(box_muller),
     "Uniform points in a square cut into 64 cells, and their images: a round cloud "
-    "cut into rings and sectors. Of two green cells, the outer image is larger.",
+    "cut into rings and sectors. Cell A lands further out than cell B, and is larger.",
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
-# Every cell holds probability $1/64$. Of the two green cells, the one with the smaller $z_1$ lands
-# further out and covers more area, so the density there is lower. It falls off exactly as that of
-# two *independent* standard normals.
+# Every cell holds probability $1/64$. Cell A has a smaller $z_1$ than cell B. It lands
+# further out and covers more area, so the density there is lower. The density falls off exactly as
+# that of two *independent* standard normals.
 
 # %% [markdown]
 # To see this, differentiate $r^2 = -2\log z_1$ to get $dr/dz_1 = -1/(r z_1)$. Then
 #
 # $$
-# \det J_f(z) = \det\begin{pmatrix}
+# \begin{aligned}
+# \det J_f(z) &= \det\begin{pmatrix}
 # -\dfrac{\cos\varphi}{r z_1} & -2\pi r\sin\varphi \\[2ex]
 # -\dfrac{\sin\varphi}{r z_1} & 2\pi r\cos\varphi
-# \end{pmatrix}
-# = -\frac{2\pi}{z_1}\,(\cos^2\varphi + \sin^2\varphi) = -\frac{2\pi}{z_1}.
+# \end{pmatrix} \\[1ex]
+# &= -\frac{2\pi}{z_1}\,(\cos^2\varphi + \sin^2\varphi) = -\frac{2\pi}{z_1}.
+# \end{aligned}
 # $$
 #
 # The base density is 1, and $z_1 = e^{-r^2/2}$ with $r^2 = x_1^2 + x_2^2$. Therefore
@@ -436,7 +465,7 @@ course.show(
 
 # %%
 uniform = torch.rand(4, 2)
-ours = -jacobian(box_muller, uniform).slogdet().logabsdet  # log p_Z is 0
+ours = -jacobians(box_muller, uniform).slogdet().logabsdet  # log p_Z is 0
 theirs = torch.distributions.Normal(0.0, 1.0).log_prob(box_muller(uniform)).sum(-1)
 
 print("change of variables:", ours, "\ntwo standard normals:", theirs)
@@ -445,11 +474,8 @@ assert torch.allclose(ours, theirs)
 # %% [markdown]
 # ## Why the dimensions must agree
 #
-# Could 10 base coordinates make 100 data coordinates?
-#
-# Suppose that $z$ has $m$ coordinates and $x$ has $d$, and that $f$ and $g$ are differentiable
-# inverses. The chain rule gives $J_g J_f = I_m$ and $J_f J_g = I_d$. But neither Jacobian has rank
-# above $\min(m, d)$, so neither product does. Hence $m = d$.
+# Could 10 base coordinates make 100 data coordinates, or 100 make 10? Try the smallest cases: from
+# the line up to the plane, and from the plane down to the line.
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
@@ -465,8 +491,13 @@ course.show(
 
 # %% [markdown]
 # In the second case $x$ does have a density, but finding it takes an integral along the line, and for
-# a general map in many dimensions that integral is out of reach. A flow keeps every dimension, and in
-# return its density is exact and needs no integral.
+# a general map in many dimensions that integral is out of reach.
+#
+# No cleverer map escapes. Suppose that $z$ has $m$ coordinates and $x$ has $d$, and that $f$ and $g$
+# are differentiable inverses. The chain rule gives $J_g J_f = I_m$ and $J_f J_g = I_d$. Now count
+# *rank*, the number of independent directions that a matrix can output. The first product has rank
+# $m$ but passes through $\mathbb{R}^d$, so $m \le d$. The second gives $d \le m$ in the same way.
+# A flow keeps every dimension, and in return its density is exact and needs no integral.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## What a determinant costs
@@ -483,8 +514,8 @@ course.show(
 # ### Triangular Jacobians are cheap
 #
 # Suppose that each output $x_i$ depends only on $z_1, \dots, z_i$. Then every entry above the
-# diagonal of the Jacobian is zero: it is **triangular**. Its determinant is the product of its
-# diagonal, so
+# diagonal of the Jacobian is zero: it is **triangular**. As we show next, its determinant is the
+# product of its diagonal, so
 #
 # $$
 # \log\lvert\det J_f(z)\rvert = \sum_{i=1}^d \log\left\lvert\frac{\partial x_i}{\partial z_i}\right\rvert .
@@ -494,62 +525,74 @@ course.show(
 # have to compute them.
 
 # %% [markdown]
-# To see why only the diagonal counts, expand the determinant along the first row. Its only non-zero entry is $J_{11}$, which
+# Why does only the diagonal count? Expand the determinant along the first row. Its only non-zero entry is $J_{11}$, which
 # multiplies the determinant of a smaller triangular matrix; now repeat. (Zeros below the diagonal
 # serve equally well.) Geometrically, the entries
 # off the diagonal *shear* the cell, sliding its slices like a pack of cards, and that changes no
 # volume.
-#
-# Elimination is the work of making a general matrix triangular, by subtracting multiples of one row
-# from the rows below. Each subtraction is a shear too. Clearing a column updates a block of
-# $k \times k$ entries, for $k = d - 1, \dots, 1$, and these squares add up to about $d^3/3$. We can
-# count the multiplications, and compare the result with `slogdet`.
 
 
 # %%
+def general(J):
+    return J.slogdet().logabsdet
+
+
+def triangular(J):
+    return J.diagonal().abs().log().sum()
+
+
+sheared = torch.tensor([[2.0, 0.0, 0.0], [70.0, -0.5, 0.0], [-30.0, 90.0, 3.0]])
+print(f"general {general(sheared):.4f}, from the diagonal {triangular(sheared):.4f}")
+assert torch.isclose(general(sheared), triangular(sheared))
+
+# %% [markdown]
+# ### Counting and timing the work
+#
+# Gaussian elimination is the work of making a general matrix triangular, by subtracting multiples of
+# one row from the rows below. Each subtraction is a shear too. Clearing a column updates a block of
+# $k \times k$ entries, for $k = d - 1, \dots, 1$, and these squares add up to about $d^3/3$. The
+# function `eliminate`, folded here, does this and counts its multiplications.
+
+
+# %% jupyter={"source_hidden": true} tags=["hide-input"]
 def eliminate(matrix):
     """log|det| by Gaussian elimination, and the multiplications that it took."""
     block, log_det, count = matrix, 0.0, 0
     while len(block):
-        # Divide by the largest entry. Reordering rows changes only the sign.
+        # The row with the largest first entry goes on top. Only the sign can change.
         block = block[block[:, 0].abs().argsort(descending=True)]
-        log_det += block[0, 0].abs().log()
-        block = block[1:, 1:] - (block[1:, :1] / block[0, 0]) * block[:1, 1:]
+        top, rest = block[0], block[1:]
+        multiples = rest[:, 0] / top[0]
+        block = rest[:, 1:] - torch.outer(multiples, top[1:])
+        log_det += top[0].abs().log()
         count += block.numel()
     return log_det, count
 
 
+# %%
 for d in (50, 100, 200):
     matrix = torch.randn(d, d)
-    (ours, count), theirs = eliminate(matrix), matrix.slogdet().logabsdet
-    print(f"d = {d:3}: {count:9,} multiplications; {ours:.4f} against {theirs:.4f}")
-    assert torch.isclose(ours, theirs) and 0.95 < count / (d**3 / 3) < 1
+    log_det, count = eliminate(matrix)
+    print(f"d = {d:3}: {count:9,} multiplications, d^3/3 = {d**3 / 3:9,.0f}")
+    assert torch.isclose(log_det, general(matrix)) and 0.95 < count / (d**3 / 3) < 1
 
 # %% [markdown]
 # Doubling $d$ multiplies the work by about eight. Now for the clock: we hand the same triangular
-# matrix to the general routine, which does not look for zeros, and to the sum along the diagonal.
-
-# %%
-methods = {
-    "general: slogdet": lambda J: J.slogdet().logabsdet,
-    "triangular: sum along the diagonal": lambda J: J.diagonal().abs().log().sum(),
-}
+# matrices to `general`, which does not look for zeros, and to `triangular`.
 
 
+# %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 def best_time(method, matrix):
     return min(timeit.repeat(lambda: method(matrix), number=1, repeat=3))
 
 
+methods = {"general: slogdet": general, "triangular: sum along the diagonal": triangular}
 sizes, seconds = [2**k for k in range(1, 12)], {name: [] for name in methods}
 for d in sizes:
     matrix = torch.randn(d, d).tril(-1) / d + torch.diag(1 + torch.rand(d))
-    general, triangular = (method(matrix) for method in methods.values())
-    assert torch.isclose(general, triangular)
     for name, method in methods.items():
         seconds[name].append(best_time(method, matrix))
-print(f"log-det at d = {d}: {general:.4f} general, {triangular:.4f} triangular")
 
-# %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
     figures.cost(sizes, seconds),
     "Time against dimension on logarithmic axes. The general determinant climbs "
@@ -568,8 +611,8 @@ course.show(
 # %% [markdown] slideshow={"slide_type": "slide"}
 # ## A layer returns its own log-det
 #
-# So we derive each map's log-det on paper, and have the map return it. In `nflib`, a **transform**,
-# or *layer*, is any `nn.Module` that keeps this contract:
+# So we derive each map's log-det on paper, and have the map return it. In `nflib`, a **layer**
+# is any `nn.Module` that keeps this contract:
 #
 # | Call | Returns `(points, log_det)` |
 # |---|---|
@@ -580,9 +623,9 @@ course.show(
 # shape `(...)`: one number for each point.
 
 # %% [markdown]
-# We write $u$ and $v$ because a layer does not know whether it will serve as $f$ or as $g$. Both
-# methods also accept a `context`, extra information for the conditional flows of
-# [chapter 9](09_your_data.py), which we ignore here. This is the fan as a layer.
+# Both methods also accept a `context`, extra information for the conditional flows of
+# [chapter 9](09_your_data.py), which we ignore here. The library's other word for a layer is
+# *transform*, and a flow keeps its own in `flow.transform`. This is the fan as a layer.
 
 
 # %%
@@ -606,7 +649,7 @@ class Fan(nn.Module):
 # %% slideshow={"slide_type": "fragment"}
 def check_log_det(step, points):
     mapped, claimed = step(points)
-    J = jacobian(lambda point: step(point)[0], points)
+    J = jacobians(lambda point: step(point)[0], points)
     actual = J.slogdet().logabsdet
     print(f"{step.__name__}\n  claimed  {claimed}\n  autograd {actual}")
     assert torch.allclose(claimed, actual), "the log-det is wrong"
@@ -726,8 +769,10 @@ course.check("2.2", answer)
 # Next,
 #
 # $$
-# \det J_f(z) = \det\begin{pmatrix} z_2 & z_1 \\ 1/z_2 & -z_1/z_2^2 \end{pmatrix}
-# = -\frac{z_1}{z_2} - \frac{z_1}{z_2} = -\frac{2z_1}{z_2},
+# \begin{aligned}
+# \det J_f(z) &= \det\begin{pmatrix} z_2 & z_1 \\ 1/z_2 & -z_1/z_2^2 \end{pmatrix} \\
+# &= -\frac{z_1}{z_2} - \frac{z_1}{z_2} = -\frac{2z_1}{z_2},
+# \end{aligned}
 # $$
 #
 # which is $-10$ there. So $\lvert\det J_g(x)\rvert = 1/10$. Putting $(20, 5)$ into $J_f$ would have
@@ -745,7 +790,9 @@ course.verify("2.2", 1 / abs(-2 * 10 / 2))
 # *Standard, in code.* A covariance matrix is often stored as its *Cholesky factor*: the lower
 # triangular $L$, with a positive diagonal, for which $\Sigma = LL^\top$. Return the log-density of
 # $\mathcal{N}(\mu, \Sigma)$ at each row of `x`, which has shape `(n, d)`. Use
-# `torch.linalg.solve_triangular`, and no general inverse or determinant. What does a point cost?
+# no general inverse or determinant. What does a point cost?
+#
+# *Hint:* `torch.linalg.solve_triangular(L, B, upper=False)` solves $Ly = b$ for each *column* $b$ of `B`.
 
 
 # %% tags=["exercise"]
@@ -854,8 +901,10 @@ course.check("2.5", total_and_share_log_prob)
 # $x_1 > 0$ and $0 < x_2 < 1$. Here $g$ is easier to differentiate than $f$, so use the form with $g$:
 #
 # $$
-# \det J_g(x) = \det\begin{pmatrix} x_2 & x_1 \\ 1 - x_2 & -x_1 \end{pmatrix}
-# = -x_1 x_2 - x_1(1 - x_2) = -x_1 .
+# \begin{aligned}
+# \det J_g(x) &= \det\begin{pmatrix} x_2 & x_1 \\ 1 - x_2 & -x_1 \end{pmatrix} \\
+# &= -x_1 x_2 - x_1(1 - x_2) = -x_1 .
+# \end{aligned}
 # $$
 #
 # Since $p_Z(g(x)) = e^{-z_1 - z_2} = e^{-x_1}$, we get $p_X(x) = x_1 e^{-x_1}$ on that region. This
@@ -908,8 +957,10 @@ course.check("2.6", answer)
 # Substituting $z = g(x)$,
 #
 # $$
-# \int p_Z(g(x))\,\lvert\det J_g(x)\rvert\,dx = \int_{\text{strip}} p_Z(z)\,dz
+# \begin{gathered}
+# \int p_Z(g(x))\,\lvert\det J_g(x)\rvert\,dx = \int_{\text{strip}} p_Z(z)\,dz \\
 # = P(-\pi < z_2 \le \pi) \approx 0.683,
+# \end{gathered}
 # $$
 #
 # the probability that a normal variable lies within one standard deviation of its mean.

@@ -31,7 +31,10 @@
 # $x = f(z)$ for a smooth map $f$ with a smooth inverse $g$, then
 #
 # $$
-# p_X(x) = \frac{p_Z(z)}{\lvert\det J_f(z)\rvert} = p_Z(g(x))\,\lvert\det J_g(x)\rvert .
+# \begin{aligned}
+# p_X(x) &= p_Z(z) \,/\, \lvert\det J_f(z)\rvert \\
+#        &= p_Z(g(x))\,\lvert\det J_g(x)\rvert .
+# \end{aligned}
 # $$
 #
 # Throughout, $p_Z$ is the standard normal. Nothing is trained: we set every parameter by hand.
@@ -64,8 +67,8 @@ torch.set_default_dtype(torch.float64)  # so that identities hold to many digits
 # %% [markdown]
 # Each keeps the contract of chapter 2: `layer(u)` and `layer.inverse(v)` return
 # the new points and the log-det of the map just applied.
-# (Their `context` argument stays `None` until [chapter 9](09_your_data.py).) The squeeze is
-# `nflib.Affine`. The other two we write ourselves.
+# The squeeze is `nflib.Affine`, which scales and shifts each coordinate separately. The other two
+# we write ourselves.
 #
 # **The split** has slope $c > 0$ at the origin and slope nearly 1 far away, so for $c > 1$ it
 # pulls the left and right halves of the plane apart. Differentiating
@@ -75,7 +78,7 @@ torch.set_default_dtype(torch.float64)  # so that identities hold to many digits
 
 # %%
 def split(u, c):
-    u1, u2 = u.unbind(-1)
+    u1, u2 = u.unbind(-1)  # short for u[..., 0], u[..., 1]
     v1 = torch.asinh(c * u1.sinh())
     return torch.stack([v1, u2], -1), torch.log(c * u1.cosh() / v1.cosh())
 
@@ -127,7 +130,7 @@ class Swirl(nn.Module):
 layers = [nflib.Affine(2, scale=[0.7, 0.3]), Split(6.0), Swirl(0.3)]
 for layer in layers:
     nflib.check_transform(layer, dim=2)  # silent if all is well
-    layer.requires_grad_(False)  # we shall not train it
+    layer.requires_grad_(False)  # freezes its parameters: we shall not train it
 
 z = torch.randn(3000, 2)
 
@@ -154,28 +157,34 @@ course.show(
 # The whole map is $f = f_K \circ \dots \circ f_1$, read from right to left.
 
 # %% [markdown]
-# The subscript on $z_k$ counts layers, not coordinates: $z_k$ is a whole vector. Call its density
-# $p_k$, with $p_0 = p_Z$ and $p_K = p_X$. The formula of chapter 2 never required the input
+# In a stack, the subscript on $z$ counts layers: $z_k$ is a whole vector, and the four columns of
+# the figure above show $z_0$ to $z_3$. On $u$, $v$ and $x$, a subscript still picks a coordinate.
+
+# %% [markdown] slideshow={"slide_type": "slide"}
+# ### The product form
+
+# %% [markdown]
+# Write $p_k$ for the density of $z_k$, with $p_0 = p_Z$ and $p_K = p_X$. The formula of chapter 2 never required the input
 # to be normal, so it holds for each layer:
 #
 # $$
 # p_k(z_k) = \frac{p_{k-1}(z_{k-1})}{\lvert\det J_{f_k}(z_{k-1})\rvert} .
 # $$
 #
-# Write it for $k = 2$, and substitute the case $k = 1$ into the numerator:
+# Take $k = 2$, and substitute the case $k = 1$ into the numerator:
 #
 # $$
-# p_2(z_2) = \frac{p_1(z_1)}{\lvert\det J_{f_2}(z_1)\rvert}
-# = \frac{p_Z(z_0)}{\lvert\det J_{f_1}(z_0)\rvert \, \lvert\det J_{f_2}(z_1)\rvert} .
+# \begin{aligned}
+# p_2(z_2) &= \frac{p_1(z_1)}{\lvert\det J_{f_2}(z_1)\rvert} \\
+# &= \frac{p_Z(z_0)}{\lvert\det J_{f_1}(z_0)\rvert \, \lvert\det J_{f_2}(z_1)\rvert} .
+# \end{aligned}
 # $$
-#
-# Every further layer divides by one more factor.
 
-# %% [markdown] slideshow={"slide_type": "slide"}
-# ### The product form
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# Every layer divides the density by one more factor:
 #
 # $$
-# p_X(x) = p_Z(z_0) \prod_{k=1}^{K} \lvert\det J_{f_k}(z_{k-1})\rvert^{-1}
+# p_X(x) = p_Z(z_0) \prod_{k=1}^{K} \lvert\det J_{f_k}(z_{k-1})\rvert^{-1} .
 # $$
 #
 # If one layer doubles a small volume and the next triples it, the same mass fills six times
@@ -194,8 +203,7 @@ course.show(
 # if each layer's determinant is cheap, the stack's is too, however tangled $J_f$ may be.
 #
 # Let us check against autograd, which differentiates the whole map and knows nothing of our
-# log-dets. (This `jacobian` is PyTorch's own, and takes one point at a time.) We also try a
-# tempting mistake: taking every Jacobian at $z_0$.
+# log-dets. We also try a tempting mistake: taking every Jacobian at $z_0$.
 
 
 # %%
@@ -234,25 +242,25 @@ assert not torch.allclose(all_at_z0, autograd_det, rtol=0.05)
 # > give in float32, PyTorch's default precision?
 
 # %%
-d = 64
-shrink, grow = nflib.Affine(d, scale=0.8).float(), nflib.Affine(d, scale=1.25).float()
-start = points = torch.randn(d, dtype=torch.float32)
-running_product, running_sum, history = 1.0, 0.0, []
-with torch.no_grad():
-    for layer in 10 * [shrink] + 10 * [grow]:
-        points, log_det = layer(points)
-        running_product = running_product * log_det.exp()
-        running_sum = running_sum + log_det
-        history.append(torch.stack([running_product, running_sum]))
+shrink, grow = nflib.Affine(64, scale=0.8), nflib.Affine(64, scale=1 / 0.8)
+start = torch.randn(64)
 
-print(f"determinant from the product: {running_product:.4f}")
-print(f"determinant from the sum:     {running_sum.exp():.4f}")
+points, log_dets = start, []
+for layer in 10 * [shrink] + 10 * [grow]:
+    points, log_det = layer(points)
+    log_dets.append(log_det.detach().float())  # rounded to float32
+
+from_product = math.prod(log_det.exp() for log_det in log_dets)
+from_sum = sum(log_dets).exp()
+
+print(f"determinant from the product: {from_product:.4g}")
+print(f"determinant from the sum:     {from_sum:.4g}")
 assert torch.allclose(points, start)  # the stack is the identity: its determinant is 1
-assert running_product == 0 and abs(running_sum) < 1e-3
+assert from_product == 0 and abs(from_sum - 1) < 1e-3
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
-    figures.underflow(*torch.stack(history).T),
+    figures.underflow(log_dets),
     "The sum of log-dets falls for ten layers and climbs back to zero. The log of the "
     "product follows it for seven layers, then drops to minus infinity for good.",
 )
@@ -319,20 +327,21 @@ course.show(
 # Undone last to first, the spiral returns to the very draws that made it. The same three
 # inverses in the other order only make another spiral, which spills out of the frame.
 
+# %% [markdown] slideshow={"slide_type": "slide"}
+# ### One density, two passes
+
 # %% [markdown]
 # The map $g$ is itself a stack, whose layer $g_k$ has the input $z_k$. Chapter 2 showed that
 # $J_{g_k}(z_k)$ is the inverse of the matrix $J_{f_k}(z_{k-1})$, so their log-dets are equal
 # and opposite. Substituting this into the log form, term by term, gives a second version.
 
-# %% [markdown] slideshow={"slide_type": "slide"}
-# ### One density, two passes
+# %% [markdown] slideshow={"slide_type": "fragment"}
+# The first line is for a pass from $z$ to $x$, and the second for a pass from $x$ to $z$:
 #
 # $$
 # \begin{aligned}
-# \text{from } z \text{ to } x: \quad \log p_X(x)
-# &= \log p_Z(z_0) - \sum_{k=1}^{K} \log\lvert\det J_{f_k}(z_{k-1})\rvert \\
-# \text{from } x \text{ to } z: \quad \log p_X(x)
-# &= \log p_Z(z_0) + \sum_{k=1}^{K} \log\lvert\det J_{g_k}(z_k)\rvert
+# \log p_X(x) &= \log p_Z(z_0) - \sum_{k=1}^{K} \log\lvert\det J_{f_k}(z_{k-1})\rvert \\
+# &= \log p_Z(z_0) + \sum_{k=1}^{K} \log\lvert\det J_{g_k}(z_k)\rvert .
 # \end{aligned}
 # $$
 #
@@ -388,7 +397,7 @@ class StackSolution(nn.Module):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, u, context=None):
-        total = u.new_zeros(u.shape[:-1])
+        total = u.new_zeros(u.shape[:-1])  # a zero for each point
         for layer in self.layers:
             u, log_det = layer(u, context)
             total = total + log_det
@@ -408,13 +417,14 @@ course.verify("3.1", StackSolution)
 # ### The library's stack
 #
 # `nflib.Stack(f1, f2, f3)` lists its layers in the order in which they act. It is these two
-# loops.
+# loops, which `course.listing` prints from the library's source.
 
 # %% slideshow={"slide_type": "fragment"}
 course.listing(nflib.Stack.forward, nflib.Stack.inverse)
 
 # %% [markdown]
-# It should agree with the loops that we wrote by hand, in both directions.
+# Each total starts from `new_zeros`: a zero for each point, in the points' own precision. The stack
+# should agree with the loops that we wrote by hand, in both directions.
 
 # %%
 stack = nflib.Stack(*layers)
@@ -504,24 +514,27 @@ course.slider(
 # An **affine** layer is $f_k(u) = A_k u + b_k$, with an invertible matrix $A_k$. It can
 # stretch, shear, rotate and shift.
 #
-# > **Predict.** Three layers made a spiral. What can thirty affine layers make from a
-# > standard normal?
+# > **Predict.** Three layers made a spiral whose density has two peaks, or **modes**. How many
+# > modes can thirty affine layers make from a standard normal?
+
+# %% [markdown]
+# `nflib.Affine` is only the diagonal case, so we write the full one by hand. (The library's
+# full one, `LULinear`, arrives in [chapter 4](04_reverse.py).)
 
 
 # %%
 class FullAffine(nn.Module):
-    """Any invertible A, where nflib.Affine has only a diagonal one."""
-
     def __init__(self, A, b):
         super().__init__()
-        self.A, self.b = A, b
+        self.A, self.b, self.log_det = A, b, A.slogdet().logabsdet
 
     def forward(self, u, context=None):
-        return u @ self.A.T + self.b, self.A.slogdet()[1].expand(u.shape[:-1])
+        v = u @ self.A.T + self.b
+        return v, self.log_det.expand(u.shape[:-1])  # one copy for each point
 
     def inverse(self, v, context=None):
         u = (v - self.b) @ self.A.inverse().T
-        return u, -self.A.slogdet()[1].expand(v.shape[:-1])
+        return u, -self.log_det.expand(v.shape[:-1])
 
 
 # The exponential of a matrix is always invertible.
@@ -530,12 +543,12 @@ affine = [FullAffine(A, 0.2 * torch.randn(2)) for A in matrices]
 
 # %% jupyter={"source_hidden": true} slideshow={"slide_type": "slide"} tags=["hide-input"]
 course.show(
-    figures.affine_depths(affine, [0, 3, 10, 30], z),
-    "Normal draws after 0, 3, 10 and 30 random affine layers: always an ellipse.",
+    figures.affine_depths(affine, [0, 10, 30], z),
+    "Normal draws after 0, 10 and 30 random affine layers: always an ellipse.",
 )
 
 # %% [markdown] slideshow={"slide_type": "fragment"}
-# At every depth $K$ the cloud is an ellipse with one peak. The dashed curve is the image of
+# At every depth $K$ the cloud is an ellipse with one mode. The dashed curve is the image of
 # the circle $\lVert z\rVert = 2$.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
@@ -549,7 +562,7 @@ course.show(
 #
 # Repeating this collapses any number of them to $x = Az + b$, so
 # $x \sim \mathcal{N}(b, AA^\top)$, in one dimension or in many. A Gaussian has a single
-# **mode**, or peak. To get two, some layer must be nonlinear.
+# mode. To get two, some layer must be nonlinear.
 
 # %% [markdown]
 # No choice of parameters escapes this, so no training will. For the same reason, a neural
@@ -559,7 +572,11 @@ course.show(
 # so it lowers or raises the whole log-density at once, and cannot dig a valley. The split
 # can, because it stretches the middle more than the sides.
 #
-# We check by collapsing our thirty layers, and comparing the flow with PyTorch's Gaussian.
+# Why single out 1-D? The "affine coupling" layers of [chapter 6](06_coupling.py) do make several
+# modes in the plane. They let one coordinate set the scale and shift of another, which makes them
+# nonlinear. On the line there is no other coordinate.
+#
+# As a check, we collapse our thirty layers into one, and compare the flow with PyTorch's Gaussian.
 
 # %%
 A, b = torch.eye(2), torch.zeros(2)
@@ -576,7 +593,7 @@ assert torch.allclose(deep.log_prob(points), gaussian.log_prob(points))
 
 # %% [markdown]
 # Being nonlinear is not enough to profit from depth, either. Two swirls are one swirl whose
-# $t$ is the sum of theirs. A stack gains when its layers compose to something *outside*
+# $t$ is the sum of theirs. A stack can gain only when its layers compose to something *outside*
 # their own family, as our squeeze, split and swirl did.
 
 # %% [markdown] slideshow={"slide_type": "slide"}
@@ -592,7 +609,7 @@ course.listing(nflib.Inverse.forward, nflib.Inverse.inverse)
 # So `Inverse(Exp())` is the logarithm, and `Inverse(stack)` is our $g$, which takes the
 # spiral back to the normal cloud.
 #
-# `Flow` accepts either map: `parametrization="reverse"` says that the transform we hand it
+# `Flow` accepts either map: `parametrization="reverse"` says that the layer we hand it
 # is $g$. Turn the stack round *and* change the word, and the density is as before. Change
 # only the word, and the stack is run the other way, which is a different model.
 
@@ -641,8 +658,9 @@ assert torch.allclose(guess, u, atol=1e-6) and rounds > 50
 # ### The choice
 #
 # The map that we write down carries the parameters, $\psi$ or $\theta$, that we shall learn.
+# So there are two **parametrizations** of a flow.
 #
-# | | Reverse parametrization | Forward parametrization |
+# | | Reverse | Forward |
 # |---|---|---|
 # | we write down | $g_\psi : x \mapsto z$ | $f_\theta : z \mapsto x$ |
 # | one cheap pass gives | the density at any $x$ | a draw, with its own density |
@@ -690,8 +708,10 @@ course.check("3.2", log_density)
 # of $f_1$ is 2 everywhere. The slope of $f_2$ at its own input is $e^{z_1} = e^2$. So
 #
 # $$
-# \log p_X(e^2) = \underbrace{-\tfrac18 - \tfrac12 \log 2\pi}_{\log p_Z(1/2)} - \log 2 - 2
-# \approx -3.737 .
+# \begin{aligned}
+# \log p_X(e^2) &= \underbrace{-\tfrac18 - \tfrac12 \log 2\pi}_{\log p_Z(1/2)} - \log 2 - 2 \\
+# &\approx -3.737 .
+# \end{aligned}
 # $$
 #
 # </details>
@@ -719,7 +739,7 @@ course.check("3.3", stack_for_g)
 #
 # In $g = g_1 \circ \dots \circ g_K$ the rightmost map acts first, and a `Stack` lists its
 # layers in the order in which they act. So the list is $g_K, \dots, g_1$: reverse it *and*
-# invert each member. Either step alone gives a valid transform, but not $g$.
+# invert each member. Either step alone gives a valid stack, but not $g$.
 #
 # </details>
 
@@ -754,7 +774,10 @@ course.check("3.4", moments)
 # equation leaves $z_k - \mu_k = A_k (z_{k-1} - \mu_{k-1})$, and hence
 #
 # $$
-# \Sigma_k = \mathbb{E}\big[(z_k - \mu_k)(z_k - \mu_k)^\top\big] = A_k \Sigma_{k-1} A_k^\top .
+# \begin{aligned}
+# \Sigma_k &= \mathbb{E}\big[(z_k - \mu_k)(z_k - \mu_k)^\top\big] \\
+# &= A_k \Sigma_{k-1} A_k^\top .
+# \end{aligned}
 # $$
 #
 # Start from $\mu_0 = 0$ and $\Sigma_0 = I$. Unrolled, $\Sigma_K = AA^\top$ with
@@ -785,7 +808,8 @@ course.verify("3.4", moments_solution)
 # 2. Move the swirl to the front of the chapter's stack, before the squeeze. Show that the
 #    density is now the same as with no swirl at all.
 # 3. Show that no stack of waves, swirls and rotations, however deep, has the density of
-#    $\mathcal{N}(0, I/4)$, or even a density with two modes.
+#    $\mathcal{N}(0, I/4)$, or even a density with two modes. *Hint:* write $p_X$ in terms of $g$.
+#    How high can it be, and where can it have a local maximum?
 
 # %% [markdown] tags=["solution"]
 # <details><summary>Solution</summary>
@@ -796,10 +820,10 @@ course.verify("3.4", moments_solution)
 #    density depends only on the radius, which the swirl keeps, so $p_Z(z_0) = p_Z(z_1)$. The
 #    points move, but $z_1$ is standard normal again, and the later layers receive the same
 #    density as if the swirl were absent. Different maps can give the same density.
-# 3. Every log-det is 0, so $p_X(x) = p_Z(g(x)) \le p_Z(0) = 1/(2\pi)$. The density of
-#    $\mathcal{N}(0, I/4)$ reaches $4/(2\pi)$, so it is out of reach. Next, $f$ and $g$ are
-#    continuous, so they carry neighbourhoods to neighbourhoods, and $x$ is a local maximum of
-#    $p_Z(g(x))$ exactly when $g(x)$ is a local maximum of $p_Z$. That happens only at
+# 3. Every log-det is 0, so $p_X(x) = p_Z(g(x))$, which is at most $p_Z(0) = 1/(2\pi)$. The density of
+#    $\mathcal{N}(0, I/4)$ reaches $4/(2\pi)$, so it is out of reach. Next, take any $x$ with
+#    $z = g(x) \ne 0$. Moving $z$ slightly towards the origin raises $p_Z(z)$. Since $f$ is
+#    continuous, it moves $x$ only slightly, to a point of higher density. So the only mode is
 #    $x = f(0)$. Such stacks can bend the cloud into elaborate shapes, but a second mode needs
 #    a log-det that varies from place to place.
 #
@@ -829,8 +853,10 @@ course.check("3.6", least_depth)
 # stack is the split of strength $c^K$. In the sum of log-dets, the inner terms cancel in pairs:
 #
 # $$
-# \sum_{k=1}^K \big(\log c + \log\cosh z_{k-1} - \log\cosh z_k\big)
+# \begin{gathered}
+# \sum_{k=1}^K \big(\log c + \log\cosh z_{k-1} - \log\cosh z_k\big) \\
 # = \log c^K + \log\cosh z_0 - \log\cosh z_K .
+# \end{gathered}
 # $$
 #
 # They cancel only because each Jacobian is taken at its own layer's input.
@@ -838,13 +864,16 @@ course.check("3.6", least_depth)
 # **2.** With $z = s_{1/c}(x)$, the log form gives
 #
 # $$
-# \log p_X(x) = -\tfrac12 z^2 - \tfrac12 \log 2\pi - \log c - \log\cosh z + \log\cosh x .
+# \begin{aligned}
+# \log p_X(x) = {} & -\tfrac12 z^2 - \tfrac12 \log 2\pi - \log c \\
+# & - \log\cosh z + \log\cosh x .
+# \end{aligned}
 # $$
 #
 # Near 0, $z = x/c + O(x^3)$ and $\log\cosh y = y^2/2 + O(y^4)$. So
 #
 # $$
-# \log p_X(x) = \log p_X(0) + \frac{x^2}{2} \Big(1 - \frac{2}{c^2}\Big) + O(x^4),
+# \log \frac{p_X(x)}{p_X(0)} = \frac{x^2}{2} \Big(1 - \frac{2}{c^2}\Big) + O(x^4),
 # $$
 #
 # which curves upwards exactly when $c > \sqrt2$. The density is then higher on both sides of 0

@@ -24,6 +24,8 @@ class Case(NamedTuple):
     f: Function
     density: Function
     span: Span
+    fails: bool = False  # the formula is wrong for this map
+    lump: str = ""  # the label of a point mass at zero, which no bar can show
 
 
 def bars(draws: Tensor, span: Span, bins: int = 80) -> tuple[Tensor, Tensor]:
@@ -139,10 +141,22 @@ def gallery(z: Tensor, cases: Mapping[str, Case], top: float) -> Figure:
     figure, axes = panels(len(cases), rows=2, height=2.1)
     for (title, case), (above, below) in zip(cases.items(), axes.T, strict=True):
         graph(above, case.f, title)
-        histogram(below, case.f(z), case.span)
-        curve(below, case.density, case.span, "formula")
+        x = case.f(z)
+        # The lump's draws are moved out of the span, where they still count towards the total.
+        histogram(below, x.where(x != 0, case.span[0] - 1) if case.lump else x, case.span)
+        label, colour = ("formula fails", WRONG) if case.fails else ("formula fits", TRUTH)
+        curve(below, case.density, case.span, label, colour)
         below.set_ylim(0, top)
-    axes[1, 0].legend(loc="upper right", handlelength=1.2, borderaxespad=0)
+        if case.lump:
+            arrow = {"width": 6, "headwidth": 15, "headlength": 12, "color": X}
+            below.annotate("", (0, top), (0, 0), arrowprops=arrow)
+            below.text(0.35, 0.7 * top, case.lump, fontsize=9.5)
+    entries = {
+        label: handle
+        for ax in axes[1]
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=len(entries))
     return figure
 
 

@@ -1,6 +1,7 @@
 """Figures for chapter 2, Jacobians and volume."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
 from matplotlib.axes import Axes
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from ..plots import density_map, frame, panels, scatter, warped_grid
-from ..style import DATA, OTHER, TRUTH, WRONG, X, Z
+from ..style import DATA, OTHER, TRUTH, X, Z
 
 Map = Callable[[Tensor], Tensor]
 
@@ -50,7 +51,7 @@ def linear_map(matrix: Tensor) -> Figure:
 
 def local_area(f: Map, corner: Tensor, jacobian: Tensor, side: float) -> Figure:
     """A square in the base, its curved image, and a close-up beside the Jacobian's parallelogram."""
-    figure, (base, data, close_up) = panels(3, height=3.1)
+    figure, (base, data, close_up) = panels(3, height=3.3, width_ratios=[1, 1, 1.4])
     square = corner + side * unit_square()
     image, linear = f(square), f(corner) + side * unit_square() @ jacobian.T
     warped_grid(base, lambda z: z, reach=2, lines=9, colour=Z)
@@ -59,6 +60,8 @@ def local_area(f: Map, corner: Tensor, jacobian: Tensor, side: float) -> Figure:
     warped_grid(data, f, reach=2, lines=9)
     patch(data, image, X)
     frame(data, (-4.5, 4.5, -3.3, 5.7), "Its image under $f$", "x")
+    for ax, point in ((base, corner), (data, f(corner)), (close_up, f(corner))):
+        ax.plot(*point.tolist(), "o", color=TRUTH, markerfacecolor="none", markersize=9)
     patch(close_up, image, X, "image")
     close_up.plot(*linear.T.numpy(), "--", color=TRUTH, linewidth=1.3, label="from $J_f$")
     # The window shrinks with the square, so the parallelogram holds still.
@@ -86,17 +89,26 @@ def draws_and_density(draws: Tensor, log_density: Map, window: Sequence[float]) 
 def equal_cells(f: Map) -> Figure:
     """Cells of equal probability in the unit square, and their images."""
     figure, (left, right) = panels(2, height=3.3)
-    z = torch.rand(1500, 2)
+    z = torch.rand(600, 2)
     ticks, along = torch.linspace(0, 1, 9), torch.linspace(1e-6, 1, 200)
     for ax, warp, colour in ((left, lambda z: z, Z), (right, f, X)):
         for tick in ticks[1:]:
             line = torch.stack([tick.expand_as(along), along], -1)
             for points in (line, line.flip(-1)):
                 ax.plot(*warp(points).T.numpy(), color=colour, linewidth=0.9)
-        for corner in ([1.0, 1.0], [5.0, 4.0]):
-            patch(ax, warp((torch.tensor(corner) + unit_square()) / 8), OTHER)
-    scatter(left, z, (0, 1, 0, 1), title="Uniform $z$", labels="z", size=2)
-    scatter(right, f(z), (-3, 3, -3, 3), title="Normal $x = f(z)$", size=2)
+    for letter, corner in (("A", [1.0, 1.0]), ("B", [5.0, 4.0])):
+        cell = (torch.tensor(corner) + unit_square()) / 8
+        patch(left, cell, OTHER)
+        patch(right, f(cell), OTHER)
+        centre = cell.mean(0)
+        style: dict[str, Any] = {"ha": "center", "va": "center", "weight": "bold", "size": 12}
+        left.text(*centre.tolist(), letter, **style)
+        outside = 2.9 * f(centre) / f(centre).norm()
+        leader = {"arrowstyle": "-", "color": TRUTH, "shrinkB": 0}
+        right.annotate(letter, f(centre).tolist(), outside.tolist(), arrowprops=leader, **style)
+    dots: dict[str, Any] = {"size": 4, "alpha": 0.55}
+    scatter(left, z, (0, 1, 0, 1), title="Uniform $z$", labels="z", colour=Z, **dots)
+    scatter(right, f(z), (-3, 3, -3, 3), title="Normal $x = f(z)$", colour=X, **dots)
     return figure
 
 
@@ -107,16 +119,23 @@ def unequal_dimensions() -> Figure:
     title = "Up: $x = (z,\\ z^2)$"
     scatter(up, torch.stack([z, z**2], -1), (-3, 3, -1, 5), title=title, colour=X, size=8)
     title = "Down: $x = z_1 + z_2$"
-    scatter(down, torch.randn(800, 2), (-3, 3, -3, 3), title=title, labels="z", colour=Z)
-    down.plot([-2, 3], [3, -2], color=TRUTH)
-    down.text(-0.9, 2.4, "all give $x = 1$", bbox={"facecolor": "white", "linewidth": 0, "pad": 1})
+    scatter(down, torch.randn(800, 2), (-3.5, 4.5, -3.5, 4.5), title=title, labels="z", colour=Z)
+    down.plot([-3.5, 4.5], [4.5, -3.5], color=TRUTH)
+    down.annotate(
+        "points on this\nline give $x = 1$",
+        (2.8, -1.8),
+        (2.8, 2.8),
+        ha="center",
+        arrowprops={"arrowstyle": "->", "color": TRUTH},
+        bbox={"facecolor": "white", "linewidth": 0, "pad": 1},
+    )
     return figure
 
 
 def cost(sizes: Sequence[int], seconds: Mapping[str, Sequence[float]]) -> Figure:
     """Measured times against dimension, with a cubic through the first curve's last point."""
     figure, ax = panels(height=3.3)
-    for (name, times), colour, marker in zip(seconds.items(), (WRONG, OTHER), "os", strict=True):
+    for (name, times), colour, marker in zip(seconds.items(), (DATA, OTHER), "os", strict=True):
         ax.loglog(sizes, times, marker=marker, color=colour, label=name)
     last, large = next(iter(seconds.values()))[-1], sizes[len(sizes) // 2 :]
     cubic = [last * (d / sizes[-1]) ** 3 for d in large]

@@ -1,5 +1,6 @@
 """Figures of chapter 3: a stack, layer by layer."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import torch
@@ -24,14 +25,14 @@ def layer_by_layer(layers: Sequence[nn.Module], names: Sequence[str], z: Tensor)
     """A grid (above) and the draws z (below), before and after each layer."""
     depth = len(layers)
     figure, axes = panels(depth + 1, 2, height=2.1, sharex=True, sharey=True)
-    titles = ["$z_0 = z$", *(f"$z_{k}$: {name}" for k, name in enumerate(names, 1))]
-    titles[-1] = f"$z_{depth} = x$: {names[-1]}"
+    titles = ["base $z$", *names[:-1], f"{names[-1]}: $x$"]
     for k, (above, below) in enumerate(axes.T):
         so_far = Stack(*layers[:k])
         colour = {0: Z, depth: X}.get(k, OTHER)
         warped_grid(above, points_only(so_far), reach=2.0, lines=9, colour=colour)
         above.set(title=titles[k], ylabel=PLAIN_AXES[1])
-        scatter(below, so_far(z)[0], BOX, labels=PLAIN_AXES, colour=colour, size=2, alpha=0.5)
+        alpha = 0.18 if colour == OTHER else 0.4  # or the dense middle clouds hide their dip
+        scatter(below, so_far(z)[0], BOX, labels=PLAIN_AXES, colour=colour, size=2, alpha=alpha)
     for ax in axes.flat:
         ax.set(aspect="equal", xticks=[-3, 0, 3], yticks=[-3, 0, 3])
         ax.label_outer()
@@ -50,22 +51,32 @@ def round_trips(z: Tensor, right: Tensor, wrong: Tensor) -> Figure:
     return figure
 
 
-def underflow(product: Tensor, log_sum: Tensor) -> Figure:
+def underflow(log_dets: Sequence[Tensor]) -> Figure:
     """A running product of determinants against the running sum of their logarithms."""
     figure, ax = panels(height=3.2)
+    log_sum = torch.stack(list(log_dets)).cumsum(0)
+    # Not cumprod, which accumulates in float64 and so would not underflow.
+    product = torch.stack(list(itertools.accumulate((term.exp() for term in log_dets), torch.mul)))
     depth = torch.arange(1, len(product) + 1)
     lost = product == 0
     info = torch.finfo(product.dtype)
     floor = torch.tensor(info.tiny * info.eps, dtype=torch.float64).log().item()
-    bottom = 1.12 * log_sum.min().item()
+    bottom = 1.25 * log_sum.min().item()
     ax.plot(depth, log_sum, color=OTHER, label="sum of logs")
     ax.plot(depth[~lost], product[~lost].log(), "o", color=WRONG, label="log of product")
-    # Minus infinity has no place on the axis, so it is marked along the bottom.
+    # Minus infinity has no place on the axis, so it gets its own tick below a break.
     zeros = torch.full_like(log_sum[lost], bottom)
-    ax.plot(depth[lost], zeros, "v", color=WRONG, label=r"product is 0: $-\infty$")
+    ax.plot(depth[lost], zeros, "v", color=WRONG, label="product rounded to 0")
+    ticks = range(0, int(log_sum.min()), -40)
+    ax.set_yticks([*ticks, bottom], [*(f"${tick}$" for tick in ticks), r"$-\infty$"])
+    for height in (0.88 * bottom, 0.9 * bottom):
+        across = ax.get_yaxis_transform()
+        slash = ([-0.012, 0.012], [height - 2, height + 2])
+        ax.plot(*slash, color=TRUTH, linewidth=1, transform=across, clip_on=False)
     ax.axhline(floor, color=DATA, linestyle=":", linewidth=1.2)
-    ax.text(depth[-1], floor + 3, "smallest float32", color=DATA, ha="right", fontsize=9)
-    ax.set(xlabel="layers applied", ylabel=r"$\log|\det J|$ so far", xticks=depth[1::2])
+    label = "log of the\nsmallest float32"
+    ax.text(depth[-1], floor - 3, label, color=DATA, ha="right", va="top", size=9)
+    ax.set(xlabel="layers applied", ylabel=r"$\log\,|\det\,J|$ so far", xticks=depth[1::2])
     ax.legend(loc="upper center")
     return figure
 
@@ -82,14 +93,16 @@ def draws_and_density(flow: Flow, z: Tensor) -> Figure:
 @torch.no_grad()
 def affine_depths(layers: Sequence[nn.Module], depths: Sequence[int], z: Tensor) -> Figure:
     """Draws after so many layers, with the image of the circle of radius 2."""
-    figure, axes = panels(len(depths), height=2.5, sharey=True, layout="compressed")
+    figure, axes = panels(len(depths), height=2.8, layout="compressed")
     angle = torch.linspace(0, 2 * torch.pi, 200)
     circle = 2 * torch.stack([angle.cos(), angle.sin()], -1)
-    stacks = [Stack(*layers[:depth]) for depth in depths]
-    reach = 1.25 * max(stack(circle)[0].abs().max().item() for stack in stacks)
-    for ax, stack in zip(axes, stacks, strict=True):
-        box, title = (-reach, reach, -reach, reach), f"$K = {len(stack)}$"
-        scatter(ax, stack(z)[0], box, title=title, colour=X if len(stack) else Z, size=2)
-        ax.plot(*stack(circle)[0].T, color=TRUTH, linestyle="--", linewidth=1)
-        ax.label_outer()
+    for ax, depth in zip(axes, depths, strict=True):
+        stack = Stack(*layers[:depth])
+        x, ellipse = stack(z)[0], stack(circle)[0]
+        centre = x.mean(0)
+        (across, up), reach = centre.tolist(), 1.05 * (x - centre).abs().max().item()
+        box = (across - reach, across + reach, up - reach, up + reach)
+        colour, labels = (X, "x") if depth else (Z, "z")
+        scatter(ax, x, box, title=f"$K = {depth}$", labels=labels, colour=colour, size=3, alpha=0.3)
+        ax.plot(*ellipse.T, color=TRUTH, linestyle="--", linewidth=1.2)
     return figure
