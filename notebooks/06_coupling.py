@@ -794,7 +794,7 @@ course.verify("6.5", (0.051, 0.551))
 # *Exam level, on paper.* An *additive* coupling layer has $a = 0$: it only shifts. Let $g$ be any stack
 # of additive coupling layers and permutations, and $q$ the density it defines on a standard normal base.
 #
-# 1. Show that $q(x) \le (2\pi)^{-d/2}$ everywhere.
+# 1. Show, as in exercise 3.5, that $q(x) \le (2\pi)^{-d/2}$ everywhere.
 # 2. Let the target be $p = \mathcal{N}(0, \sigma^2 I)$. Show that $\mathbb{E}_p \lVert g(x) \rVert^2 \ge d \sigma^2$.
 #    *Hint:* $r(x) = p(g(x))$ is also a density, and $\mathrm{KL}(p \,\|\, r)$ cannot be negative.
 # 3. Find the least $\mathrm{KL}(p \,\|\, q)$ that such a stack can reach, however deep. Enter its value
