@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.distributions import MultivariateNormal
 
 from ...flow import Flow
-from ..plots import density_map, frame, grid_points, panels, scatter
+from ..plots import Box, density_map, frame, grid_points, panels, scatter
 from ..style import DATA, MODEL, OTHER, TRUTH, WRONG
 
 
@@ -53,7 +53,7 @@ def needle(posterior: MultivariateNormal, full_rank: Tensor, recipe: Tensor) -> 
         posterior.mean + 3 * torch.stack([angle.cos(), angle.sin()], -1) @ posterior.scale_tril.T
     )
     far.plot(*outline.T, color=TRUTH, lw=0.8, label="exact, to 3 s.d.")
-    box = (-7200, 600, -4, 58)
+    box: Box = (-7200, 600, -4, 58)
     scatter(
         far,
         full_rank,
