@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import pandas as pd
 import torch
-from peers import BUILDERS, Contender
+from peers import BUILDERS, PEERS, Contender
 from results import save
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -99,8 +99,10 @@ def time_cell(family: str, dim: int, width: int, task: str, rows: int, dtype: st
             times[-1][name] = 1e3 * (time.perf_counter() - start)
     median = pd.DataFrame(times).median()
     cell |= {f"{name} ms": ms for name, ms in median.items()}
-    cell["speed-up"] = median.drop("nflib").min() / median["nflib"]
-    cell["ceiling"] = median.drop("nflib").min() / ms_of_products(jobs["nflib"])
+    fastest_peer = median[PEERS].min()
+    cell["speed-up"] = fastest_peer / median["nflib"]
+    cell["ceiling"] = fastest_peer / median["networks"]
+    cell["share of peak"] = ms_of_products(jobs["networks"]) / median["networks"]
     report = "  ".join(f"{n} {median[n]:.2f} ms ({cell[f'{n} parameters']})" for n in jobs)
     print(f"{family:22}d={dim:<3}{task:14}{rows:<8}{cell['speed-up']:5.2f}x  {report}", flush=True)
     return cell
