@@ -153,7 +153,8 @@ def test_impossible_rows_affect_only_themselves(recipe):
     log_prob = flow.log_prob(x)
     assert (log_prob[1:-1] == -INF).all() and log_prob[-1].isnan()
     weights = list(flow.parameters())
-    assert_close(*(torch.autograd.grad(v, weights) for v in (log_prob[0], flow.log_prob(good))))
+    clean = flow.log_prob([good] * len(x))  # as many rows, since BLAS rounds by the batch's size
+    assert_close(*(torch.autograd.grad(v[0], weights) for v in (log_prob, clean)), rtol=0, atol=0)
 
 
 @every_recipe
