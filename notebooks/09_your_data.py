@@ -453,7 +453,7 @@ direct = MultivariateNormal(u.mean(0), u.T.cov(correction=0)).log_prob(u_test)
 assert torch.allclose(scores["Gaussian"], direct + log_det, rtol=1e-4, atol=1e-3)
 
 # %% jupyter={"source_hidden": true} tags=["hide-input"]
-contests = {f"{len(train)} rows": full, f"{len(few)} rows": small}
+contests = {f"all {len(train)} rows": full, f"{len(few)} rows": small}
 for size, results in contests.items():
     course.table(results.rename_axis(columns=size))
 course.show(
