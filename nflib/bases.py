@@ -1,19 +1,21 @@
 """Base densities p_Z: modules with ``dim``, ``log_prob(z)`` and ``sample(shape)``."""
 
 import math
+from numbers import Integral
 
 import torch
 from torch import Tensor, nn
 
 
 class Base(nn.Module):
+    dim: int
     origin: Tensor
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        if dim < 1:
-            raise ValueError(f"dim must be at least 1, got {dim}.")
-        self.dim = dim
+        if not isinstance(dim, Integral) or dim < 1:
+            raise ValueError(f"dim is the number of columns, at least 1; got {dim!r}.")
+        self.dim = int(dim)
         # Follows .double() and .to(device), so that the draws do too.
         self.register_buffer("origin", torch.zeros(dim), persistent=False)
 

@@ -10,6 +10,7 @@ from .bases import Base
 from .batches import in_chunks, rows_a_chunk
 from .distribution import FlowDistribution
 from .inputs import as_points, require_order
+from .saving import load_columns, refuse_rounding, save_columns
 from .transforms.compose import Transform, leaves, require_transform
 
 Parametrization = Literal["forward", "reverse"]
@@ -66,6 +67,7 @@ class Flow(nn.Module):
         self.chunk = rows_a_chunk(transform, self.dim)
         self.fitted_columns: dict[str, list[str]] = {}  # of the DataFrames that a fit has seen
         self.register_state_dict_post_hook(save_columns)
+        self.register_load_state_dict_pre_hook(refuse_rounding)
         self.register_load_state_dict_pre_hook(load_columns)
         # Carries the flow's dtype and device, to which every input is converted.
         like = next(transform.parameters(), next(base.buffers(), torch.empty(0)))
@@ -153,15 +155,6 @@ class Flow(nn.Module):
 
     def extra_repr(self) -> str:
         return f"parametrization={self.parametrization!r}"
-
-
-def save_columns(flow: Flow, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    """Names go in the state_dict's metadata, which torch.save keeps, so its values stay tensors."""
-    metadata["fitted_columns"] = dict(flow.fitted_columns)
-
-
-def load_columns(flow: Flow, state: Any, prefix: str, metadata: dict[str, Any], *_: Any) -> None:
-    flow.fitted_columns = dict(metadata.get("fitted_columns", flow.fitted_columns))
 
 
 def check_layers(transform: nn.Module, dim: int) -> int | None:

@@ -55,9 +55,12 @@ def column_labels(values: Any) -> list[str]:
 
 
 def require_order(values: Any, name: str, fitted: list[str]) -> None:
-    """Columns are taken by position, so a DataFrame must not have the fitted ones shuffled."""
-    names = column_labels(values) if fitted else []
-    if names != fitted and set(names) == set(fitted):
+    """Columns are taken by position, so no fitted name may turn up in another's place."""
+    # The labels of a row, such as frame.iloc[0], are on its last axis too.
+    labels = values.axes[-1] if hasattr(values, "iloc") else column_names(values)
+    names = [str(label) for label in labels] if len(labels) == len(fitted) else fitted
+    if any(given != own and given in fitted for given, own in zip(names, fitted, strict=True)):
         raise ValueError(
-            f"{name} has columns {names}, but the flow was fitted to {fitted}. Put them in that order."
+            f"{name} has columns {names}, but the flow was fitted to {fitted}. "
+            "Pass those, in that order."
         )

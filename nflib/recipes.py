@@ -164,5 +164,5 @@ def coupling_mask(dim: int, k: int) -> Tensor:
 
     Any two coordinates differ in some bit, so in a deep enough stack each conditions the other.
     """
-    bit = k // 2 % (dim - 1).bit_length()
+    bit = k // 2 % int(dim - 1).bit_length()
     return (torch.arange(dim) >> bit) % 2 == k % 2

@@ -127,6 +127,19 @@ def test_bad_input_is_named(context_dim, call, message):
         call(nflib.maf(3, context_dim=context_dim))
 
 
+@every_recipe
+def test_sizes_may_be_numpy_integers(recipe):
+    three, two = np.int64(3), np.int64(2)
+    flow = RECIPES[recipe](three, layers=two, hidden=(three,), context_dim=two)
+    assert flow.log_prob(flow.sample(three, [0, 0]), [0, 0]).shape == (3,)
+
+
+@pytest.mark.parametrize("dim", [0, 2.0, np.zeros((5, 2))])
+def test_a_bad_dim_is_named(dim):
+    with pytest.raises(ValueError, match="dim is the number of columns"):
+        nflib.nsf(dim)
+
+
 def test_a_users_layer_gets_its_context_without_declaring_it():
     class Shift(torch.nn.Module):
         def forward(self, u, context=None):

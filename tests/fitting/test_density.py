@@ -153,6 +153,15 @@ def test_shuffled_columns_are_refused():
     assert torch.equal(flow.log_prob(table()), flow.log_prob(table().to_numpy()))
 
 
+def test_a_shuffled_row_or_a_shifted_column_is_refused():
+    flow, row = fitted(table(), steps=1), table().iloc[0]
+    for wrong in (row[["b", "a", "c"]], table(d=1.0)[["b", "c", "d"]]):
+        with pytest.raises(ValueError, match="in that order"):
+            flow.log_prob(wrong)
+    for right in (row, row.rename({"a": "renamed"})):
+        assert torch.equal(flow.log_prob(right), flow.log_prob(row.to_numpy()))
+
+
 @pytest.mark.parametrize("names", [["a", "b", "c"], list(pd.date_range("2020", periods=3))])
 def test_a_reloaded_flow_refuses_shuffled_columns_too(names, tmp_path):
     frame = table().set_axis(names, axis=1)
@@ -163,7 +172,7 @@ def test_a_reloaded_flow_refuses_shuffled_columns_too(names, tmp_path):
     again = copy.deepcopy(again)  # the hooks must follow a copy
     again.load_state_dict(state)
     assert torch.equal(again.log_prob(frame), flow.log_prob(frame))
-    with pytest.raises(ValueError, match="Put them in that order"):
+    with pytest.raises(ValueError, match="in that order"):
         again.log_prob(frame[names[::-1]])
 
 
