@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from .bases import Base
 from .batches import in_chunks, rows_a_chunk
 from .distribution import FlowDistribution
-from .inputs import as_points, require_order
+from .inputs import as_points, require_aligned, require_order
 from .saving import load_columns, refuse_rounding, save_columns
 from .transforms.compose import Transform, leaves, require_transform
 
@@ -82,7 +82,8 @@ class Flow(nn.Module):
         return step(z, context)
 
     def log_prob(self, x: Any, context: Any = None) -> Tensor:
-        r""":math:`\log p_X(x)`, shaped ``(...)``: -inf where x is infinite or out of bounds, NaN for NaN."""
+        r""":math:`\log p_X(x)`, shaped ``(...)``: -inf at infinity and on or beyond a bound, NaN for NaN."""
+        require_aligned(x, "x", context)
         return self.apply_to_rows(self.score_rows, x, "x", self.prepare(context))[0]
 
     def score_rows(self, x: Tensor, context: Tensor | None) -> tuple[Tensor]:
@@ -110,6 +111,7 @@ class Flow(nn.Module):
 
     def to_base(self, x: Any, context: Any = None) -> tuple[Tensor, ...]:
         r""":math:`z = g(x)`, shaped ``(..., d)``, and :math:`\log|\det J_g(x)|`, shaped ``(...)``."""
+        require_aligned(x, "x", context)
         return self.apply_to_rows(self.g, x, "x", self.prepare(context))
 
     def to_data(self, z: Any, context: Any = None) -> tuple[Tensor, ...]:

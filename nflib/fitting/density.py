@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..flow import Flow
-from ..inputs import column_labels, require_order
+from ..inputs import column_labels, require_aligned, require_order
 from . import table as tables
 from .anatomy import data_side, is_new_recipe, is_unscaled, restored_on_error
 from .gaussian_start import start_from_data
@@ -132,7 +132,8 @@ def read_rows(flow: Flow, data: Any, context: Any) -> tuple[Tensor, Tensor, Tens
     else:
         given = [tables.read_table(context, "context", flow.context_dim)]
         c = given[0].values
-        tables.require_aligned(table, given[0])
+        tables.require_same_length(table, given[0])
+        require_aligned(data, "data", context)
     limits = data_side(flow).limits(x)
     tables.require_density(table, limits, c.shape[1])
     keep = torch.ones(len(x), dtype=torch.bool)

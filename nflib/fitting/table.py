@@ -68,17 +68,10 @@ def first_text_column(data: Any, names: list[Any]) -> Any:
     return 0
 
 
-def require_aligned(data: Table, context: Table) -> None:
-    """Rows are paired by position, so two DataFrames must not list the same rows in other orders."""
+def require_same_length(data: Table, context: Table) -> None:
     if len(context.values) != len(data.values):
         counts = f"context has {len(context.values)} rows and data has {len(data.values)}"
         raise ValueError(f"{counts}: give one for each.")
-    labelled = hasattr(data.rows, "equals") and hasattr(context.rows, "equals")
-    if labelled and not data.rows.equals(context.rows) and data.rows.isin(context.rows).all():
-        raise ValueError(
-            "context lists the rows of data in another order. Pass context.loc[data.index] to pair "
-            "them by label, or context.to_numpy() to pair them by position."
-        )
 
 
 def require_density(table: Table, limits: Tensor, extra_columns: int) -> None:

@@ -1,5 +1,6 @@
 """Checks a target for fit_variational, and names what is wrong with it."""
 
+import re
 from collections.abc import Callable
 
 import torch
@@ -26,6 +27,11 @@ def check_target(flow: Flow, log_target: LogTarget) -> None:
     except RuntimeError as error:
         if "requires grad" in str(error):
             raise TypeError(NO_GRADIENT) from error
+        if re.search("same dtype|scalar type", str(error)):
+            raise TypeError(
+                f"log_target failed on {x.dtype} draws: {error}. Convert its data to that dtype, "
+                "or the flow to theirs, as with flow.double()."
+            ) from error
         raise
     except ValueError as error:
         raise ValueError(f"log_target rejected the flow's draws. {USE_BOUNDS} {error}") from error

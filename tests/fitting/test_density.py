@@ -153,6 +153,14 @@ def test_shuffled_columns_are_refused():
     assert torch.equal(flow.log_prob(table()), flow.log_prob(table().to_numpy()))
 
 
+def test_a_context_in_another_row_order_is_refused_when_scoring_too():
+    flow, x, context = nflib.maf(2, context_dim=1), table()[["a", "b"]], table()[["c"]]
+    for use in (flow.log_prob, flow.to_base):
+        with pytest.raises(ValueError, match="context lists the rows of x in another order"):
+            use(x, context[::-1])
+    assert flow.log_prob(x[:1], context[::-1]).shape == (50,)  # one point, under every context
+
+
 def test_a_shuffled_row_or_a_shifted_column_is_refused():
     flow, row = fitted(table(), steps=1), table().iloc[0]
     for wrong in (row[["b", "a", "c"]], table(d=1.0)[["b", "c", "d"]]):

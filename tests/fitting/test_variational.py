@@ -96,6 +96,7 @@ def test_a_poor_fit_says_so():
         (lambda x: -x.square().sum(), r"shape \(n,\).*shape \(\)"),
         (lambda x: -x.detach().square().sum(1), "no gradient"),
         (lambda x: -np.square(x.numpy()).sum(1), "no gradient"),
+        (lambda x: -(x @ torch.eye(2).double()).square().sum(1), r"float32 draws.*double\(\)"),
         (lambda x: x.log().sum(1), "not finite.*bounds"),
         (lambda x: torch.where(x > 0, -x, -torch.inf).sum(1), "-inf.*bounds"),
         (lambda x: Gamma(2.0, 1.0, validate_args=True).log_prob(x).sum(1), "bounds"),
