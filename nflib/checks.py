@@ -1,11 +1,13 @@
 """Holds a transform to its contract, with autograd as the judge."""
 
 import copy
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 POINTS = 7
+FAR = 4.5  # where the last point lies: beyond a spline's box, and before tanh rounds to 1
 
 
 def check_transform(
@@ -15,9 +17,9 @@ def check_transform(
 
     In both directions it checks shapes, finite values and gradients, the round trip, and
     ``log_det`` against :math:`\log|\det J|` from autograd. It works on a float64 copy, at standard
-    normal points ``(n, dim)``: first as given, then with noise on the parameters, because a layer that starts
-    at the identity hides most mistakes. Raise ``tolerance`` only for a layer that is approximate
-    by design, such as an ODE solver.
+    normal points ``(n, dim)`` and one far out: first as given, then with noise on the parameters, because
+    a layer that starts at the identity hides most mistakes. Raise ``tolerance`` only for a layer that is
+    approximate by design, such as an ODE solver.
 
     >>> nflib.check_transform(nflib.Planar(3), dim=3)
     >>> class Doubling(torch.nn.Module):
@@ -35,7 +37,9 @@ def check_transform(
 
     if context_dim is None:
         context_dim = max(getattr(module, "context_dim", 0) for module in layer.modules())
-    u, context = noise(POINTS + (dim == POINTS), dim), noise(context_dim) if context_dim else None
+    u = noise(POINTS + (dim == POINTS), dim)
+    u[-1] = FAR * u[-1].sign()
+    context = noise(len(u), context_dim) if context_dim else None
     for when in ("", " (after adding noise to the parameters)"):
         v = check_direction(layer, "forward", u, context, when, tolerance)
         require(hasattr(layer, "inverse"), "There is no inverse(v, context=None) method.")
@@ -43,6 +47,7 @@ def check_transform(
         for parameter in filter(torch.is_floating_point, layer.parameters()):
             fan_in = max(parameter.shape[1:].numel(), 1)
             parameter.data.add_(0.3 * noise(*parameter.shape) / fan_in**0.5)
+    check_log_det_gradient(layer, u, context, noise, tolerance)
 
 
 @torch.enable_grad()
@@ -60,9 +65,9 @@ def check_direction(
     def close(a: Tensor, b: Tensor) -> bool:
         return torch.allclose(a.double(), b, rtol=tolerance, atol=tolerance)
 
-    def apply(points: Tensor) -> tuple[Tensor, Tensor]:
-        contexts = None if context is None else context.expand(*points.shape[:-1], -1)
-        result = getattr(layer, method)(points, contexts)
+    def apply(points: Tensor, rows: slice = slice(None)) -> tuple[Tensor, Tensor]:
+        points = points[rows]
+        result = getattr(layer, method)(points, None if context is None else context[rows])
         require(
             isinstance(result, tuple) and len(result) == 2, f"{name}: return (points, log_det)."
         )
@@ -83,7 +88,11 @@ def check_direction(
 
     mapped, log_det = apply(points.requires_grad_())
     total = mapped.sum() + log_det.sum()
-    require(bool(total.isfinite()), f"{name}: gives NaN or inf at standard normal points.")
+    require(
+        bool(total.isfinite()),
+        f"{name}: gives NaN or inf at points within ±{FAR}. If the layer is meant for only some "
+        "points, as a logarithm is, check nflib.Inverse(layer) instead.",
+    )
     require(total.requires_grad, f"{name}: the output has no gradient. Is something detached?")
     inputs = [points, *(p for p in layer.parameters() if p.requires_grad)]
     gradients = torch.autograd.grad(total, inputs, materialize_grads=True)
@@ -92,7 +101,7 @@ def check_direction(
         f"{name}: a gradient is NaN or inf. The unused branch of a torch.where must be finite too.",
     )
     mapped, log_det = mapped.detach(), log_det.detach()
-    alone = torch.cat([apply(row[None])[0] for row in points])
+    alone = torch.cat([apply(points, slice(i, i + 1))[0] for i in range(len(points))])
     require(
         close(alone, mapped), f"{name}: a row's result depends on the other rows, or on chance."
     )
@@ -116,6 +125,28 @@ def check_direction(
         )
         raise AssertionError(f"{name}: the log-det {fault}. {found}")
     return mapped
+
+
+@torch.enable_grad()
+def check_log_det_gradient(
+    layer: nn.Module, u: Tensor, context: Tensor | None, noise: Callable[..., Tensor], step: float
+) -> None:
+    """A detached log-det has the right value, yet misleads training. Finite differences show it."""
+    inputs = [u, *(p for p in layer.parameters() if p.requires_grad)]
+    directions = [noise(*tensor.shape) / max(tensor.numel(), 1) ** 0.5 for tensor in inputs]
+
+    def log_det_after(move: float) -> Tensor:
+        for tensor, direction in zip(inputs, directions, strict=True):
+            tensor.data.add_(move * direction)
+        return layer(u, context)[1].sum() + 0 * u.sum()  # a constant needs a graph too
+
+    gradients = torch.autograd.grad(log_det_after(0), inputs, materialize_grads=True)
+    slope = sum((g * direction).sum() for g, direction in zip(gradients, directions, strict=True))
+    difference = (log_det_after(step) - log_det_after(-2 * step)) / (2 * step)
+    require(
+        bool(abs(slope - difference) < step**0.5 * (1 + abs(difference))),
+        "forward: the log-det's gradient is wrong. Does it pass through .item(), .detach() or NumPy?",
+    )
 
 
 def require(condition: bool, message: str) -> None:

@@ -140,6 +140,20 @@ def test_a_bad_dim_is_named(dim):
         nflib.nsf(dim)
 
 
+@pytest.mark.parametrize(
+    ("build", "remedy"),
+    [
+        (lambda: nflib.Stack(nflib.SplineMap()), "put it in Elementwise"),
+        (lambda: nflib.Stack(torch.nn.Sequential(nflib.Planar(2))), r"Stack\(\*layers\)"),
+        (lambda: nflib.Coupling([True, False], nflib.AffineMap), "an instance"),
+        (lambda: nflib.Autoregressive(2, nflib.Affine(1)), r"AffineMap\(\)"),
+    ],
+)
+def test_a_wrong_building_block_is_named(build, remedy):
+    with pytest.raises(TypeError, match=remedy):
+        build()
+
+
 def test_a_users_layer_gets_its_context_without_declaring_it():
     class Shift(torch.nn.Module):
         def forward(self, u, context=None):

@@ -37,16 +37,17 @@ def data_side(flow: Flow) -> DataSide:
 
 
 def is_unscaled(flow: Flow) -> bool:
-    """Whether the flow has a Whiten layer that no fit has set."""
-    whiten = data_side(flow).whiten
-    return (
-        whiten is not None and not whiten.mean.any() and bool((whiten.cholesky.diag() == 1).all())
-    )
+    """Whether none of its scaling layers has been set, by a fit or by the user."""
+    _, standardize, whiten = data_side(flow)
+    changes = [] if whiten is None else [whiten.mean, whiten.cholesky.diag() - 1]
+    for layer in (standardize, flow.context_scaling):
+        changes += [layer.centre, layer.scale - 1] if isinstance(layer, Standardize) else []
+    return not any(change.any() for change in changes)
 
 
 def is_new_recipe(flow: Flow) -> bool:
     """Whether it is unscaled and also untrained: bounds aside, it still has its base's density."""
-    if not is_unscaled(flow):
+    if data_side(flow).whiten is None or not is_unscaled(flow):
         return False
     with torch.no_grad():
         z = torch.linspace(-2, 2, 5 * flow.dim).reshape(-1, 5).T.to(flow.anchor)

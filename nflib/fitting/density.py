@@ -1,6 +1,9 @@
 """Maximum likelihood."""
 
-from collections.abc import Iterator
+import math
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -19,6 +22,7 @@ from .smoothing import synthetic_rows, synthetic_share
 MAX_VALIDATION_ROWS = 10_000
 MAX_START_ROWS = 5_000
 SYNTHETIC_VALIDATION_ROWS = 1_000
+FAR_OFF = 1.0  # nats a row: a gap this large is one of units, not of detail
 
 
 def fit_density(
@@ -37,7 +41,8 @@ def fit_density(
     r"""Fits the flow to the rows of ``data`` in place, maximising :math:`\frac1n \sum_i \log p_X(x_i)`.
 
     ``data`` is an ``(n, d)`` tensor, array or DataFrame in its own units, and ``context`` has a row
-    for each of its rows. The first fit of a recipe sets its scaling; a later one goes on from there.
+    for each of its rows. The first fit of a recipe sets its scaling; a later one goes on from there,
+    and scales it anew only if the data have moved.
     Rounded columns are spread over their recording step. With ``smooth``, an unconditional
     recipe's batches from a small table are partly drawn from Gaussian mixtures, against overfitting.
 
@@ -75,7 +80,13 @@ def fit_density(
     order = torch.randperm(len(x), generator=torch.Generator().manual_seed(0)).to(x.device)
     held = min(max(round(validation_share * len(x)), 1), len(x) - 1, MAX_VALIDATION_ROWS)
     validation, sample = rows(order[:held]), rows(order[:MAX_START_ROWS])
-    start(flow, sample, validation)
+    with restored_on_error(flow) as before, torch.no_grad():
+        if is_new_recipe(flow):
+            start_from_data(flow, *split_context(flow, sample))
+            require_support(flow, [validation])  # it covers all of its bounds
+        else:
+            rescale_if_better(flow, sample, validation, before)
+            require_support(flow, chain([sample], map(rows, order.split(MAX_START_ROWS)[1:])))
     for name, values in {"x": data, "context": context}.items():
         flow.fitted_columns[name] = column_labels(values) or flow.fitted_columns.get(name, [])
 
@@ -94,23 +105,46 @@ def fit_density(
         real = mean_loss(model, validation)
         return real.lerp(mean_loss(model, held_pool), share) if share else real
 
-    return train(flow, batch_loss, validation_loss, schedule, callback=callback, progress=progress)
+    history = train(
+        flow, batch_loss, validation_loss, schedule, callback=callback, progress=progress
+    )
+    if history.stopped == "finished":
+        warn_if_far_off(flow, sample)
+    return history
+
+
+def rescale_if_better(
+    flow: Flow, sample: Tensor, validation: Tensor, before: dict[str, Tensor]
+) -> None:
+    """New scaling can undo training. But data outside a spline's box would give it no gradient."""
+    to_beat = mean_loss(flow, validation) - (0 if is_unscaled(flow) else FAR_OFF)
+    start_from_data(flow, *split_context(flow, sample))
+    if mean_loss(flow, validation) > to_beat:
+        flow.load_state_dict(before)
+
+
+def require_support(flow: Flow, batches: Iterable[Tensor]) -> None:
+    for rows in batches:
+        x, context = split_context(flow, rows)
+        impossible = x[~flow.log_prob(x, context).isfinite()]
+        if len(impossible):
+            raise ValueError(
+                f"The flow gives some rows of data, such as {impossible[0].tolist()}, a density of "
+                "zero before training. Check that they lie within the range of its layers, or "
+                "scale the data."
+            )
 
 
 @torch.no_grad()
-def start(flow: Flow, sample: Tensor, validation: Tensor) -> None:
-    """Sets a recipe's scaling, unless that would undo training: a fit's, or the user's own."""
-    with restored_on_error(flow) as before:
-        if is_unscaled(flow):
-            to_beat = torch.inf if is_new_recipe(flow) else mean_loss(flow, validation)
-            start_from_data(flow, *split_context(flow, sample))
-            if mean_loss(flow, validation) > to_beat:
-                flow.load_state_dict(before)
-        if not mean_loss(flow, validation).isfinite():
-            raise ValueError(
-                "The flow gives some rows of data a density of zero before training. Check that "
-                "they lie within the range of its layers (its bounds), or scale the data."
-            )
+def warn_if_far_off(flow: Flow, rows: Tensor) -> None:
+    variances = rows[:, : flow.dim].double().var(0)
+    gap = mean_loss(flow, rows) - 0.5 * (2 * math.pi * math.e * variances).log().sum()
+    if gap > FAR_OFF:
+        warnings.warn(
+            f"The fit is poor: {gap:.3g} nats a row behind a Gaussian for each column. Give the "
+            "flow a Standardize layer on its data side, or train for more steps.",
+            stacklevel=4,
+        )
 
 
 def split_context(flow: Flow, rows: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -1,4 +1,4 @@
-"""Sets a recipe's Standardize and Whiten layers from data, before any gradient step."""
+"""Sets a flow's Standardize and Whiten layers from data, before any gradient step."""
 
 import torch
 from torch import Tensor
@@ -16,17 +16,17 @@ MIN_GAIN = 0.02  # nats a row, for a bend to be worth having
 
 def start_from_data(flow: Flow, x: Tensor, context: Tensor | None) -> None:
     bounds, standardize, whiten = data_side(flow)
-    assert whiten is not None
     x = bounds.inverse(x)[0]
     if context is not None and isinstance(flow.context_scaling, Standardize):
         set_standardize(flow.context_scaling, context.double(), x[:, :0].double())
     c = flow.prepare(context)
-    c = (c if c is not None and whiten.context_dim else x[:, :0]).double()
+    c = (c if c is not None and whiten and whiten.context_dim else x[:, :0]).double()
     if standardize is not None:
         set_standardize(standardize, x.double(), c)
         x = standardize(x)[0]
-    mean, slope, covariance = regress(x.double(), c)
-    set_whiten(whiten, mean, covariance, slope)
+    if whiten is not None:
+        mean, slope, covariance = regress(x.double(), c)
+        set_whiten(whiten, mean, covariance, slope)
 
 
 def set_standardize(layer: Standardize, x: Tensor, others: Tensor) -> None:

@@ -23,6 +23,7 @@ def pareto_k(log_weights: Tensor) -> float:
     >>> round(nflib.pareto_k(log_weights), 1)
     0.8
     """
+    log_weights = torch.as_tensor(log_weights)
     if log_weights.ndim != 1 or len(log_weights) < 25:
         raise ValueError(
             f"log_weights must have shape (n,), n >= 25; got {tuple(log_weights.shape)}."

@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -76,12 +77,14 @@ def train(
     """Minimises ``batch_loss`` with Adam, and leaves the best averaged weights in the flow."""
     parameters = learnable(flow)
     optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), fused=True)
-    averaged, history = copy.deepcopy(flow), History()
+    averaged, history = copy.deepcopy(flow).eval(), History()
     means, best = learnable(averaged), snapshot(flow)
 
     def validate(step: int) -> None:
         nonlocal best
         with torch.no_grad():
+            for copied, buffer in zip(averaged.buffers(), flow.buffers(), strict=True):
+                copied.copy_(buffer)  # a user's network may keep running statistics
             loss = validation_loss(averaged).nan_to_num(math.inf, math.inf, math.inf).item()
         history.validation[step] = loss
         if loss < history.best_loss:
@@ -112,7 +115,7 @@ def train(
                 bar.total = schedule.steps
                 bar.set_postfix(best_loss=f"{history.best_loss:.3f}", refresh=False)
             bar.update()
-            if callback is not None and callback(flow, history) is True:
+            if callback is not None and is_true(callback(flow, history)):
                 validate(step)
                 history.stopped = "stopped by the callback"
     except KeyboardInterrupt:
@@ -121,7 +124,7 @@ def train(
     finally:
         bar.close()
         flow.load_state_dict(best)
-        flow.zero_grad()
+        flow.eval().zero_grad()  # with dropout or batch norm, only this mode is a density
 
     if history.stopped in ("interrupted", "non-finite loss"):
         advice = " Try a lower learning_rate, flow.double(), or bounds=." * (failed > 0)
@@ -130,6 +133,11 @@ def train(
             f"Training ended at step {step}: {history.stopped}. {kept}{advice}", stacklevel=3
         )
     return history
+
+
+def is_true(answer: Any) -> bool:
+    """True as Python, NumPy or torch gives it, but not whatever else a callback happens to return."""
+    return (answer.tolist() if hasattr(answer, "tolist") else answer) is True
 
 
 def descend(

@@ -68,7 +68,12 @@ def fit_variational(
 
     with restored_on_error(flow):
         check_target(flow, log_target)
-        modes = start_from_modes(flow, log_target, progress) if is_new_recipe(flow) else 0
+        new, modes = is_new_recipe(flow), 0
+        if data_side(flow).whiten is not None:  # a later fit too must know if there are several
+            found = search(flow, log_target)
+            modes = len(found.elbo)
+        if new and modes:
+            start_from_modes(flow, found, progress)
 
     if modes > 1:  # the flow is close already, and its steep parts want small steps
         schedule = Schedule(learning_rate / 2, steps, patience=150, tolerance=0.005, limit=400)
@@ -78,7 +83,7 @@ def fit_variational(
         at_fixed_draws if modes > 1 else through_the_draws,
         lambda model: -log_weights(model, fixed).mean(),
         schedule,
-        shake=modes == 1,
+        shake=new and modes == 1,
         callback=callback,
         progress=progress,
     )
@@ -97,22 +102,26 @@ def validation_draws(flow: Flow) -> Tensor:
 
 
 @torch.no_grad()
-def start_from_modes(flow: Flow, log_target: LogTarget, progress: bool) -> int:
-    """Lays a new recipe over the modes that a search finds, and returns how many there are."""
-    bounds, _, whiten = data_side(flow)
-    assert whiten is not None
+def search(flow: Flow, log_target: LogTarget) -> Gaussians:
+    """The target's modes, in the unconstrained space behind the flow's bounds."""
+    bounds = data_side(flow).bounds
 
     def unconstrained_target(u: Tensor) -> Tensor:
         x, log_det = bounds(u)
         return log_target(x) + log_det
 
-    modes = find_modes(unconstrained_target, flow.dim, flow.anchor)
-    if len(modes.elbo) > 0:
-        require_room(modes, flow.anchor.dtype)
-        set_whiten(whiten, *modes.envelope())
+    return find_modes(unconstrained_target, flow.dim, flow.anchor)
+
+
+@torch.no_grad()
+def start_from_modes(flow: Flow, modes: Gaussians, progress: bool) -> None:
+    """Lays a new recipe over the modes."""
+    whiten = data_side(flow).whiten
+    assert whiten is not None
+    require_room(modes, flow.anchor.dtype)
+    set_whiten(whiten, *modes.envelope())
     if len(modes.elbo) > 1:
         cover(flow, modes, progress)
-    return len(modes.elbo)
 
 
 def cover(flow: Flow, modes: Gaussians, progress: bool) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .masked import MaskedMLP, join
 from .networks import as_columns, as_result, context_columns
-from .scalar import ScalarMap
+from .scalar import ScalarMap, require_scalar_map
 
 
 class Autoregressive(nn.Module):
@@ -38,7 +38,7 @@ class Autoregressive(nn.Module):
     ) -> None:
         super().__init__()
         self.dim, self.context_dim = dim, context_dim
-        self.scalar_map = scalar_map
+        self.scalar_map = require_scalar_map(scalar_map)
         self.conditioner = MaskedMLP(dim, context_dim, hidden, scalar_map.n_params)
 
     def forward(self, u: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -74,10 +74,15 @@ class Inverse(nn.Module):
 
 
 def require_transform(candidate: object) -> Transform:
-    if not isinstance(candidate, nn.Module):
+    if not isinstance(candidate, nn.Module) or type(candidate) is nn.Sequential:
         raise TypeError(
-            f"A transform is an nn.Module instance, but got {candidate!r}. "
+            f"A transform is one nn.Module instance, but got {candidate!r}. "
             "Pass several layers as Stack(*layers)."
+        )
+    if isinstance(getattr(candidate, "n_params", None), int) and not list(candidate.parameters()):
+        raise TypeError(
+            f"{type(candidate).__name__} is a scalar map, and needs a structure to give it "
+            "parameters: put it in Elementwise, Coupling or Autoregressive."
         )
     return candidate
 

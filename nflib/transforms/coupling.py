@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from .networks import MLP, OnColumns, as_columns, as_result, context_columns
-from .scalar import ScalarMap
+from .scalar import ScalarMap, require_scalar_map
 
 
 class Coupling(nn.Module):
@@ -50,7 +50,7 @@ class Coupling(nn.Module):
         self.dim, self.context_dim = len(keep), context_dim
         self.register_buffer("kept", torch.where(keep != 0)[0])
         self.register_buffer("moved", torch.where(keep == 0)[0])
-        self.scalar_map = scalar_map
+        self.scalar_map = require_scalar_map(scalar_map)
         inputs, outputs = len(self.kept) + context_dim, scalar_map.n_params * len(self.moved)
         self.conditioner = (
             MLP(inputs, hidden, outputs)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .scalar import ScalarMap
+from .scalar import ScalarMap, require_scalar_map
 
 
 class Elementwise(nn.Module):
@@ -24,7 +24,7 @@ class Elementwise(nn.Module):
     def __init__(self, dim: int, scalar_map: ScalarMap) -> None:
         super().__init__()
         self.dim = dim
-        self.scalar_map = scalar_map
+        self.scalar_map = require_scalar_map(scalar_map)
         self.params = nn.Parameter(torch.zeros(dim, scalar_map.n_params))
 
     def forward(self, u: Tensor, context: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -23,3 +23,11 @@ class ScalarMap(nn.Module):
 
     def inverse(self, v: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
         raise NotImplementedError
+
+
+def require_scalar_map(candidate: ScalarMap) -> ScalarMap:
+    if isinstance(candidate, type) or not hasattr(candidate, "n_params"):
+        raise TypeError(
+            f"scalar_map must be an instance such as AffineMap() or SplineMap(), got {candidate!r}."
+        )
+    return candidate

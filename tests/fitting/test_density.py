@@ -114,6 +114,41 @@ def test_a_second_fit_goes_on_from_the_first():
     assert torch.allclose(flow.log_prob(data), before.log_prob(data), atol=1e-4)
 
 
+@pytest.mark.parametrize(("shift", "scale"), [(10.0, 1.0), (0.0, 10.0)])
+def test_a_second_fit_follows_data_that_have_moved(shift, scale):
+    flow, exact = fitted(torch.randn(2000), steps=20), Normal(shift, scale)
+    assert kl(exact, fitted(exact.sample((2000,)), flow, steps=20)) < 0.03
+
+
+def by_hand(*layers, **options):
+    return nflib.Flow(nflib.StandardNormal(1), nflib.Stack(*layers), "reverse", **options)
+
+
+def test_scaling_layers_are_set_without_a_whiten_too():
+    exact, spline = Normal(4000.0, 800.0), nflib.Elementwise(1, nflib.SplineMap())
+    flow = fitted(exact.sample((2000,)), by_hand(nflib.Standardize(1), spline), steps=20)
+    assert kl(exact, flow) < 0.03
+
+    context, layer = torch.randn(2000, 1), nflib.Autoregressive(1, nflib.AffineMap(), context_dim=1)
+    flow = by_hand(layer, context_scaling=nflib.Standardize(1))
+    fitted(context + 0.3 * torch.randn(2000, 1), flow, context=1000 + 100 * context, steps=200)
+    assert kl(Normal(1.0, 0.3), flow, [1100]) < 0.03
+
+
+def test_a_flow_that_cannot_reach_its_data_says_so():
+    with pytest.warns(UserWarning, match="behind a Gaussian.*Standardize") as caught:
+        fitted(50 + torch.randn(500), by_hand(nflib.Elementwise(1, nflib.SplineMap())))
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("row", [0, 1, 2, 5999])
+def test_any_row_outside_the_layers_range_is_named(row):
+    data = torch.randn(6000).exp()
+    data[row] = -1.5
+    with pytest.raises(ValueError, match=r"such as \[-1\.5\], a density of zero"):
+        fitted(data, by_hand(nflib.Affine(1), nflib.Inverse(nflib.Exp())))
+
+
 def test_a_flow_trained_by_hand_is_not_rescaled():
     data, flow = torch.randn(3000, 1).sign() * 2 + 0.3 * torch.randn(3000, 1), nflib.nsf(1)
     optimizer = torch.optim.Adam(flow.parameters(), 1e-2)

@@ -3,6 +3,7 @@
 import copy
 import os
 
+import numpy as np
 import pytest
 import torch
 from helpers import same_state
@@ -40,6 +41,25 @@ def test_history_and_callback(fit):
     assert len(history.loss) == 25 and history.stopped == "stopped by the callback"
     assert history.best_loss == min(history.validation.values()) < history.validation[0]
     assert len(history.plot(Figure().subplots()).lines[0].get_xdata()) == 25
+
+
+@pytest.mark.parametrize(
+    ("answer", "steps"), [(np.True_, 1), (torch.tensor(True), 1), (torch.ones(2), 3), (1.0, 3)]
+)
+def test_only_true_stops_the_fit(fit, answer, steps):
+    assert len(fit(small(), steps=3, callback=lambda *_: answer, progress=False).loss) == steps
+
+
+def test_a_conditioner_with_batch_norm_and_dropout_ends_as_a_density():
+    nn, z = torch.nn, torch.randn(4000, 2)
+    x, test = torch.stack([z[:, 0], z[:, 0] ** 2 + 0.5 * z[:, 1]], 1).chunk(2)
+    layers = [nn.Linear(1, 64), nn.BatchNorm1d(64), nn.ReLU(), nn.Dropout(0.05), nn.Linear(64, 2)]
+    coupling = nflib.Coupling([True, False], nflib.AffineMap(), conditioner=nn.Sequential(*layers))
+    flow = nflib.Flow(nflib.StandardNormal(2), coupling, "reverse")
+    nflib.fit_density(flow, x, steps=300, progress=False)
+    exact = flow.base.log_prob(z[2000:]) - np.log(0.5)
+    assert (exact - flow.log_prob(test)).mean() < 0.05
+    torch.testing.assert_close(flow.log_prob(test[0]), flow.log_prob(test)[0])
 
 
 @pytest.mark.skipif("TQDM_DISABLE" in os.environ, reason="TQDM_DISABLE is set")

@@ -73,6 +73,17 @@ def test_distant_modes_of_unequal_mass_and_width():
     assert (flow.sample(20_000)[:, 0] < -4).float().mean() == pytest.approx(0.3, abs=0.05)
 
 
+def test_later_fits_keep_the_balance_of_the_modes():
+    def log_target(x):
+        left, right = (-2 * (x - centre).square().sum(1) for centre in (-4, 4))
+        return torch.logaddexp(left + math.log(0.2), right + math.log(0.8))
+
+    flow = nflib.nsf(2, parametrization="forward")
+    for _ in range(3):
+        fit(flow, log_target)
+        assert (flow.sample(40_000)[:, 0] < 0).float().mean() == pytest.approx(0.2, abs=0.03)
+
+
 def test_a_funnel():
     def log_target(x):
         v = x[:, :1]
@@ -119,4 +130,6 @@ def test_bad_targets_are_named_and_leave_the_flow_alone(log_target, message):
 def test_pareto_k_matches_arviz(scale):
     arviz = pytest.importorskip("arviz", reason="needs the peers extra")
     log_weights = scale * torch.randn(4000).double()
-    assert nflib.pareto_k(log_weights) == pytest.approx(float(arviz.psislw(log_weights.numpy())[1]))
+    assert nflib.pareto_k(log_weights.numpy()) == pytest.approx(
+        float(arviz.psislw(log_weights.numpy())[1])
+    )
