@@ -23,7 +23,7 @@ ROWS_A_COLUMN = 250  # with this many rows for each column, half of a batch is s
 
 
 def synthetic_share(flow: Flow, rows: int) -> float:
-    """Most of the batch for a small table, and none for a large one or a flow built by hand.
+    """Most of the batch for a small table, and none for a large one or a flow without Standardize.
 
     None for a conditional flow either: the mixtures would spend their effort on the context.
     """
