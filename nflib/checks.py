@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 POINTS = 7
-FAR = 4.5  # where the last point lies: beyond a spline's box, and before tanh rounds to 1
+FAR = 4.5  # beyond a spline's box
+SATURATED = 15.0  # with a larger log-det, rounding can spoil a correct layer's round trip
 
 
 def check_transform(
@@ -17,9 +18,9 @@ def check_transform(
 
     In both directions it checks shapes, finite values and gradients, the round trip, and
     ``log_det`` against :math:`\log|\det J|` from autograd. It works on a float64 copy, at standard
-    normal points ``(n, dim)`` and one far out: first as given, then with noise on the parameters, because
-    a layer that starts at the identity hides most mistakes. Raise ``tolerance`` only for a layer that is
-    approximate by design, such as an ODE solver.
+    normal points ``(n, dim)``: first as given, then with noise on the parameters, because a layer that
+    starts at the identity hides most mistakes, and last at a point far out. Raise ``tolerance`` only for
+    a layer that is approximate by design, such as an ODE solver.
 
     >>> nflib.check_transform(nflib.Planar(3), dim=3)
     >>> class Doubling(torch.nn.Module):
@@ -38,15 +39,21 @@ def check_transform(
     if context_dim is None:
         context_dim = max(getattr(module, "context_dim", 0) for module in layer.modules())
     u = noise(POINTS + (dim == POINTS), dim)
-    u[-1] = FAR * u[-1].sign()
     context = noise(len(u), context_dim) if context_dim else None
-    for when in ("", " (after adding noise to the parameters)"):
+
+    def check_both_ways(u: Tensor, when: str) -> None:
         v = check_direction(layer, "forward", u, context, when, tolerance)
         require(hasattr(layer, "inverse"), "There is no inverse(v, context=None) method.")
         check_direction(layer, "inverse", v, context, when, tolerance, undoes=u)
-        for parameter in filter(torch.is_floating_point, layer.parameters()):
-            fan_in = max(parameter.shape[1:].numel(), 1)
-            parameter.data.add_(0.3 * noise(*parameter.shape) / fan_in**0.5)
+
+    check_both_ways(u, "")
+    for parameter in filter(torch.is_floating_point, layer.parameters()):
+        fan_in = max(parameter.shape[1:].numel(), 1)
+        parameter.data.add_(0.3 * noise(*parameter.shape) / fan_in**0.5)
+    check_both_ways(u, " (after adding noise to the parameters)")
+    far = torch.cat([u[:-1], FAR * u[-1:].sign()]).detach()
+    if not layer(far, context)[1][-1].abs() > SATURATED:
+        check_both_ways(far, f" (at a point with coordinates ±{FAR})")
     check_log_det_gradient(layer, u, context, noise, tolerance)
 
 
@@ -90,8 +97,8 @@ def check_direction(
     total = mapped.sum() + log_det.sum()
     require(
         bool(total.isfinite()),
-        f"{name}: gives NaN or inf at points within ±{FAR}. If the layer is meant for only some "
-        "points, as a logarithm is, check nflib.Inverse(layer) instead.",
+        f"{name}: gives NaN or inf. If the layer is meant for only some points, as a logarithm "
+        "is, check nflib.Inverse(layer) instead.",
     )
     require(total.requires_grad, f"{name}: the output has no gradient. Is something detached?")
     inputs = [points, *(p for p in layer.parameters() if p.requires_grad)]

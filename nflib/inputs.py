@@ -70,7 +70,8 @@ def require_aligned(points: Any, name: str, context: Any) -> None:
     """Rows are paired by position, so two DataFrames must not list the same rows in other orders."""
     if not (hasattr(points, "iloc") and hasattr(context, "iloc") and len(points) == len(context)):
         return
-    if not points.index.equals(context.index) and points.index.isin(context.index).all():
+    rows = points.index
+    if not rows.equals(context.index) and rows.nunique() > 1 and rows.isin(context.index).all():
         raise ValueError(
             f"context lists the rows of {name} in another order. Pass context.loc[{name}.index] to "
             "pair them by label, or context.to_numpy() to pair them by position."

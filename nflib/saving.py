@@ -19,8 +19,10 @@ def load_columns(flow: Any, state: State, prefix: str, metadata: State, *_: Any)
     flow.fitted_columns = dict(metadata.get("fitted_columns", flow.fitted_columns))
 
 
-def refuse_rounding(flow: nn.Module, state: State, prefix: str, *_: Any) -> None:
+def refuse_rounding(flow: nn.Module, state: State, prefix: str, metadata: State, *_: Any) -> None:
     """torch casts what it loads without a word, which ruins a narrow density far from zero."""
+    if metadata.get("assign_to_params_buffers"):  # assign=True casts nothing
+        return
     for path, layer in flow.named_modules(prefix=prefix.removesuffix(".")):
         if not isinstance(layer, Standardize | Whiten):
             continue

@@ -91,6 +91,10 @@ def test_mixed_up_contexts_and_flat_tails_are_found(fault, message):
         nflib.check_transform(Shift(**fault), 2, context_dim=2)
 
 
+def test_a_layer_that_saturates_far_out_is_not_blamed():
+    nflib.check_transform(nflib.Stack(Sinh(None), nflib.Sigmoid()), 2)
+
+
 def test_a_layer_for_positive_points_is_told_how_to_be_checked():
     log = nflib.Inverse(nflib.Exp())
     with pytest.raises(AssertionError, match=r"check nflib\.Inverse\(layer\)"):

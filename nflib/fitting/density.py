@@ -46,7 +46,7 @@ def fit_density(
 
     ``data`` is an ``(n, d)`` tensor, array or DataFrame in its own units, and ``context`` has a row
     for each of its rows. The first fit of a recipe sets its scaling; a later one goes on from there,
-    and scales it anew only if the data have moved.
+    and scales it anew only if it has no context and the data have moved far.
     Rounded columns are spread over their recording step. With ``smooth``, an unconditional
     recipe's batches from a small table are partly drawn from Gaussian mixtures, against overfitting.
 
@@ -89,7 +89,7 @@ def fit_density(
             start_from_data(flow, *split_context(flow, sample))
             require_support(flow, [validation])  # it covers all of its bounds
         else:
-            rescale_if_better(flow, sample, validation, before)
+            rescale_if_better(flow, sample, before)
             require_support(flow, chain([sample], map(rows, order.split(MAX_START_ROWS)[1:])))
     for name, values in {"x": data, "context": context}.items():
         flow.fitted_columns[name] = column_labels(values) or flow.fitted_columns.get(name, [])

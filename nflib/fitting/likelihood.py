@@ -22,13 +22,20 @@ def mean_loss(flow: Flow, rows: Tensor) -> Tensor:
     return -flow.log_prob(*split_context(flow, rows)).mean()
 
 
-def rescale_if_better(
-    flow: Flow, sample: Tensor, validation: Tensor, before: dict[str, Tensor]
-) -> None:
+def is_far_ahead(lead: Tensor) -> bool:
+    """Whether one density beats another by a lot, and not just on an outlier."""
+    return bool(lead.mean() > FAR_OFF and lead.median() > 0)
+
+
+def rescale_if_better(flow: Flow, rows: Tensor, before: dict[str, Tensor]) -> None:
     """New scaling can undo training. But data outside a spline's box would give it no gradient."""
-    to_beat = mean_loss(flow, validation) - (0 if is_unscaled(flow) else FAR_OFF)
-    start_from_data(flow, *split_context(flow, sample))
-    if mean_loss(flow, validation) > to_beat:
+    unscaled = is_unscaled(flow)
+    if flow.context_dim and not unscaled:
+        return  # these rows may span too few contexts to replace what the flow knows of the rest
+    old = flow.log_prob(*split_context(flow, rows))
+    start_from_data(flow, *split_context(flow, rows))
+    gain = flow.log_prob(*split_context(flow, rows)) - old
+    if gain.mean() < 0 or not (unscaled or is_far_ahead(gain)):
         flow.load_state_dict(before)
 
 
@@ -46,11 +53,15 @@ def require_support(flow: Flow, batches: Iterable[Tensor]) -> None:
 
 @torch.no_grad()
 def warn_if_far_off(flow: Flow, rows: Tensor) -> None:
-    variances = rows[:, : flow.dim].double().var(0)
-    gap = mean_loss(flow, rows) - 0.5 * (2 * math.pi * math.e * variances).log().sum()
-    if gap > FAR_OFF:
+    x, context = split_context(flow, rows)
+    gaussian = torch.distributions.Normal(
+        x.double().mean(0), x.double().std(0), validate_args=False
+    )
+    lead = gaussian.log_prob(x).sum(1) - flow.log_prob(x, context)
+    if is_far_ahead(lead):
         warnings.warn(
-            f"The fit is poor: {gap:.3g} nats a row behind a Gaussian for each column. Give the "
-            "flow a Standardize layer on its data side, or train for more steps.",
+            f"The fit is poor: {lead.mean():.3g} nats a row behind a Gaussian for each column. "
+            "Train for more steps, or fit a new flow with Standardize on its data side, as the "
+            "recipes have.",
             stacklevel=4,
         )

@@ -79,6 +79,7 @@ def train(
     optimizer = torch.optim.Adam(parameters, betas=(0.9, 0.99), fused=True)
     averaged, history = copy.deepcopy(flow).eval(), History()
     means, best = learnable(averaged), snapshot(flow)
+    flow.train()
 
     def validate(step: int) -> None:
         nonlocal best

@@ -5,6 +5,7 @@ never the Hessian at one point, so they need no mode (a funnel has none of use) 
 They are taken in the Gaussian's own coordinates, so the target's scale does not matter.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -35,6 +36,9 @@ class Gaussians(NamedTuple):
         low, high = (centres - reach).amin(0), (centres + reach).amax(0)
         root = axes * (high - low) / 8
         return axes @ (low + high) / 2, root @ root.T
+
+    def best_elbo(self) -> Tensor:
+        return self.elbo.max() + self.mean.shape[1] / 2 * math.log(2 * math.pi * math.e)
 
     def sample(self, n: int) -> Tensor:
         k = torch.multinomial(self.elbo.softmax(0), n, replacement=True)

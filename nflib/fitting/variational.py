@@ -75,12 +75,16 @@ def fit_variational(
         if new and modes:
             start_from_modes(flow, found, progress)
 
-    if modes > 1:  # the flow is close already, and its steep parts want small steps
-        schedule = Schedule(learning_rate / 2, steps, patience=150, tolerance=0.005, limit=400)
     fixed = validation_draws(flow)
+    with torch.no_grad():
+        covers_several = modes > 1 and (
+            new or log_weights(flow, fixed).mean() > found.best_elbo() - 1
+        )
+    if covers_several:  # the flow is close already, and its steep parts want small steps
+        schedule = Schedule(learning_rate / 2, steps, patience=150, tolerance=0.005, limit=400)
     history = train(
         flow,
-        at_fixed_draws if modes > 1 else through_the_draws,
+        at_fixed_draws if covers_several else through_the_draws,
         lambda model: -log_weights(model, fixed).mean(),
         schedule,
         shake=new and modes == 1,

@@ -120,6 +120,24 @@ def test_a_second_fit_follows_data_that_have_moved(shift, scale):
     assert kl(exact, fitted(exact.sample((2000,)), flow, steps=20)) < 0.03
 
 
+def test_a_second_fit_at_one_context_keeps_the_rest():
+    context = 10 * torch.rand(2000)
+    flow = nflib.nsf(1, context_dim=1)
+    fitted(3 * context + 0.3 * torch.randn(2000), flow, context=context, steps=20)
+    fitted(15.6 + 0.3 * torch.randn(300), flow, context=torch.full((300,), 5.0))
+    assert flow.sample(1000, [9.0]).mean() == pytest.approx(27.3, abs=0.6)
+
+
+def test_an_outlier_does_not_pass_for_moved_data():
+    z = torch.randn(3000, 2)
+    data = torch.stack([z[:, 0], z[:, 0] ** 2 + 0.1 * z[:, 1]], 1)
+    flow, few = fitted(data, nflib.maf(2), steps=150), data[:60].clone()
+    few[44, 1] += 6
+    before = flow.log_prob(data)
+    fitted(few, flow, steps=1, learning_rate=1e-9, smooth=False)
+    assert torch.allclose(flow.log_prob(data), before, atol=1e-3)
+
+
 def by_hand(*layers, **options):
     return nflib.Flow(nflib.StandardNormal(1), nflib.Stack(*layers), "reverse", **options)
 
@@ -193,7 +211,8 @@ def test_a_context_in_another_row_order_is_refused_when_scoring_too():
     for use in (flow.log_prob, flow.to_base):
         with pytest.raises(ValueError, match="context lists the rows of x in another order"):
             use(x, context[::-1])
-    assert flow.log_prob(x[:1], context[::-1]).shape == (50,)  # one point, under every context
+    for one_point in (x[:1], x.iloc[[0] * 50]):  # under every context
+        assert flow.log_prob(one_point, context[::-1]).shape == (50,)
 
 
 def test_a_shuffled_row_or_a_shifted_column_is_refused():

@@ -60,6 +60,9 @@ def test_a_conditioner_with_batch_norm_and_dropout_ends_as_a_density():
     exact = flow.base.log_prob(z[2000:]) - np.log(0.5)
     assert (exact - flow.log_prob(test)).mean() < 0.05
     torch.testing.assert_close(flow.log_prob(test[0]), flow.log_prob(test)[0])
+    modes = []
+    nflib.fit_density(flow, x, steps=2, callback=lambda f, _: modes.append(f.training))
+    assert modes == [True, True]
 
 
 @pytest.mark.skipif("TQDM_DISABLE" in os.environ, reason="TQDM_DISABLE is set")

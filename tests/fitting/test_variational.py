@@ -84,6 +84,17 @@ def test_later_fits_keep_the_balance_of_the_modes():
         assert (flow.sample(40_000)[:, 0] < 0).float().mean() == pytest.approx(0.2, abs=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:The fit may be poor")
+def test_a_later_fit_far_from_several_modes_still_reaches_one():
+    sds = torch.logspace(-2, 0, 10)
+
+    def log_target(x):
+        return torch.logaddexp(*(Normal(mean, sds).log_prob(x).sum(1) for mean in (-3.0, 3.0)))
+
+    fit(flow := nflib.iaf(10, layers=2, hidden=(32,)), lambda x: -x.square().sum(1), steps=5)
+    assert fit(flow, log_target).log_evidence == pytest.approx(0, abs=0.1)  # the mass of one mode
+
+
 def test_a_funnel():
     def log_target(x):
         v = x[:, :1]
