@@ -1,6 +1,5 @@
 """The loss on rows of data and context, and what it says of a flow before and after a fit."""
 
-import math
 import warnings
 from collections.abc import Iterable
 
