@@ -218,7 +218,7 @@ def test_a_context_in_another_row_order_is_refused_when_scoring_too():
 def test_a_shuffled_row_or_a_shifted_column_is_refused():
     flow, row = fitted(table(), steps=1), table().iloc[0]
     for wrong in (row[["b", "a", "c"]], table(d=1.0)[["b", "c", "d"]]):
-        with pytest.raises(ValueError, match="in that order"):
+        with pytest.raises(ValueError, match="Pass those, in that order"):
             flow.log_prob(wrong)
     for right in (row, row.rename({"a": "renamed"})):
         assert torch.equal(flow.log_prob(right), flow.log_prob(row.to_numpy()))
@@ -234,7 +234,7 @@ def test_a_reloaded_flow_refuses_shuffled_columns_too(names, tmp_path):
     again = copy.deepcopy(again)  # the hooks must follow a copy
     again.load_state_dict(state)
     assert torch.equal(again.log_prob(frame), flow.log_prob(frame))
-    with pytest.raises(ValueError, match="in that order"):
+    with pytest.raises(ValueError, match="Pass those, in that order"):
         again.log_prob(frame[names[::-1]])
 
 
