@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+LEAST_SPREAD = 300  # in rounding steps at a column's centre; a dtype cannot hold a narrower one
+
 
 def as_tensor(values: Any, name: str, like: Tensor) -> Tensor:
     """A tensor, array, DataFrame or list, with the dtype and device of ``like``."""

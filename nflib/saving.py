@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from .inputs import LEAST_SPREAD
 from .transforms.whiten import Standardize, Whiten
 
 State = dict[str, Any]
@@ -32,7 +33,7 @@ def refuse_rounding(flow: nn.Module, state: State, prefix: str, metadata: State,
         if centre is None or scale is None or centre.dtype.itemsize <= dtype.itemsize:
             continue
         spread = scale.diagonal() if scale.ndim == 2 else scale
-        if (spread < 300 * torch.finfo(dtype).eps * centre.abs()).any():
+        if (spread < LEAST_SPREAD * torch.finfo(dtype).eps * centre.abs()).any():
             raise ValueError(
                 f"The saved flow is {centre.dtype}, and too narrow around {centre.tolist()} for "
                 f"{dtype} to hold. Call flow.double() before loading it."

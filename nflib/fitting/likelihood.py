@@ -31,9 +31,10 @@ def rescale_if_better(flow: Flow, rows: Tensor, before: dict[str, Tensor]) -> No
     unscaled = is_unscaled(flow)
     if flow.context_dim and not unscaled:
         return  # these rows may span too few contexts to replace what the flow knows of the rest
-    old = flow.log_prob(*split_context(flow, rows))
-    start_from_data(flow, *split_context(flow, rows))
-    gain = flow.log_prob(*split_context(flow, rows)) - old
+    x, context = split_context(flow, rows)
+    old = flow.log_prob(x, context)
+    start_from_data(flow, x, context)
+    gain = flow.log_prob(x, context) - old
     if gain.mean() < 0 or not (unscaled or is_far_ahead(gain)):
         flow.load_state_dict(before)
 
